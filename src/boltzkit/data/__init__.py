@@ -1,0 +1,1 @@
+"""Users' data: column types, their encoding as units, and files."""
