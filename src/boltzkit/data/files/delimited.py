@@ -1,0 +1,112 @@
+"""Delimited text: CSV, TSV and their kin."""
+
+import csv
+import io
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from boltzkit.data.files.layout import Row
+from boltzkit.data.files.numbers import is_number
+from boltzkit.data.files.options import Options
+from boltzkit.data.files.streams import content_name, read_text
+from boltzkit.data.files.tables import parse_table
+from boltzkit.data.files.values import Data, as_frame, is_bare
+
+_MARKS = ",;\t|"
+_NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
+_WRITTEN = {".tsv": "\t", ".tab": "\t", ".txt": "\t", ".hapt": " "}
+_SAMPLE_LINES, _SAMPLE_SIZE = 100, 20_000
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first. Text that has
+# such apostrophes already gets one more, so that taking one off always gives the original.
+_FORMULA = re.compile(r"'*[=+\-@].", re.DOTALL)
+
+
+def read_text_table(path: Path, options: Options) -> Data:
+    lines = read_text(path, options.encoding).split("\n")
+    start = options.skip_rows or 0
+    delimiter = _NAMED.get(options.delimiter or "", options.delimiter)
+    # Excel takes a first line such as "sep=;" as the delimiter.
+    if not start and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
+        delimiter, start = delimiter or hint[1], 1
+    if delimiter is None:
+        delimiter = _find_delimiter(lines[start:], Path(content_name(path)).suffix.lower())
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ValueError("The option 'delimiter' takes one character, 'tab' or 'space'.")
+    rows = _split(lines[start:], delimiter, start)
+    return parse_table(rows, replace(options, delimiter=delimiter))
+
+
+def encode_text_table(data: Data, name: str) -> bytes:
+    frame = as_frame(data)
+    bare = is_bare(frame)
+    frame = frame.set_axis(range(frame.shape[1]), axis=1)
+    names = [_escape(column) for column in as_frame(data).columns]
+    texts = set(names)
+    for i, dtype in enumerate(list(frame.dtypes)):
+        if dtype.kind not in "biuf":
+            frame[i] = frame[i].astype(object).map(_escape, na_action="ignore")
+            texts.update(frame[i].dropna())
+    # Quotes keep a mark inside a cell from being taken for the delimiter.
+    marks = _MARKS + ("" if len(names) > 1 and name.lower().endswith((".csv", ".tsv")) else " ")
+    risky = not set(marks).isdisjoint("".join(texts))
+    return frame.to_csv(
+        sep=_WRITTEN.get(Path(name).suffix.lower(), ","),
+        header=False if bare else names,
+        index=False,
+        na_rep="NA",
+        lineterminator="\n",
+        quoting=csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL,
+    ).encode()
+
+
+def _find_delimiter(lines: list[str], suffix: str) -> str:
+    from clevercsv import Detector
+
+    filled = [line.strip(" ") for line in lines[: 10 * _SAMPLE_LINES] if line.strip()]
+    if not filled:
+        raise ValueError("The file holds no rows.")
+    count = min(_SAMPLE_LINES, max(10, _SAMPLE_SIZE // len(filled[-1])))
+    # Padding would look like a delimiter of its own.
+    sample = re.sub(f" *([{_MARKS} ]) *", r"\1", "\n".join(filled[:count]) + "\n")
+    promised = suffix in (".csv", ".tsv")
+    dialect = Detector().detect(sample, delimiters=_MARKS if promised else _MARKS + " ")
+    if dialect is None:
+        raise ValueError("The delimiter is unclear. Set the option 'delimiter'.")
+    if promised and not dialect.delimiter and all(" " in x and x[0] != '"' for x in filled[1:2]):
+        raise ValueError(
+            "The file has either one column or spaces between its columns. "
+            "Set the option 'delimiter' to 'tab' for one column, or to 'space'."
+        )
+    # No delimiter means one column. Tabs are the least likely to split it.
+    return dialect.delimiter or "\t"
+
+
+def _split(lines: list[str], delimiter: str, start: int) -> list[Row]:
+    text = "\n".join(map(str.strip, lines) if delimiter == " " else lines)
+    if delimiter != " " and '" ' in text:
+        # The strict parser, which catches unclosed quotes, allows no padding after a closing one.
+        text = re.sub(rf'("[^"]*") *(?={re.escape(delimiter)}|\n|$)|("[^"]*")', r"\1\2", text)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    escaped = "'" in text
+    rows, line = [], start + 1
+    try:
+        for cells in reader:
+            rows.append(Row(line, [_unescape(cell) for cell in cells] if escaped else cells))
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"Line {line} cannot be split into cells ({error}). "
+            "Correct its quotes, or set the option 'delimiter'."
+        ) from None
+    return rows
+
+
+def _escape(value: Any) -> str:
+    text = str(value).strip().replace("\r\n", "\n").replace("\r", "\n")
+    return f"'{text}" if _FORMULA.match(text) and not is_number(text) else text
+
+
+def _unescape(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell

@@ -1,0 +1,106 @@
+"""Excel workbooks."""
+
+import datetime
+import io
+import math
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+from boltzkit.data.files.layout import Row
+from boltzkit.data.files.options import Options, pick
+from boltzkit.data.files.streams import parsing
+from boltzkit.data.files.tables import parse_table
+from boltzkit.data.files.values import Data, as_frame, is_bare
+
+_MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 1_048_575, 16_384, 32_767
+
+
+def read_excel(path: Path, options: Options) -> Data:
+    sheets = _load(path, computed=False)
+    name = pick(list(sheets), options.sheet, "sheet")
+    cells = sheets[name]
+    if formulas := [cell for row in cells for cell in row if cell.data_type == "f"]:
+        cells = _load(path, computed=True).get(name, [])
+        # A formula that gives empty text has no value either, but it has a type.
+        known = {c.coordinate for row in cells for c in row if _has_result(c)}
+        if unknown := [cell.coordinate for cell in formulas if cell.coordinate not in known]:
+            raise ValueError(
+                f"The formula in cell {unknown[0]} has no stored result. "
+                "Open the file in a spreadsheet program and save it."
+            )
+    # Numbers that are stored as such must never be taken for "1.234", a thousand and more.
+    if any(isinstance(cell.value, float) for row in cells for cell in row):
+        options = replace(options, decimal=options.decimal or ".")
+    width = max(map(len, cells))
+    rows = [
+        Row(line, [_text(cell.value, options) for cell in row] + [""] * (width - len(row)))
+        for line, row in enumerate(cells, 1)
+    ]
+    return parse_table(rows[options.skip_rows :], options)
+
+
+def encode_excel(data: Data, name: str) -> bytes:
+    frame = as_frame(data)
+    if len(frame) > _MOST_ROWS or frame.shape[1] > _MOST_COLUMNS:
+        raise ValueError(f"A table of shape {frame.shape} is too large for Excel. Write to .csv.")
+    rows = [] if is_bare(frame) else [list(frame.columns)]
+    rows += frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    rows = [[_storable(value) for value in row] for row in rows]
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("data")
+    for row in rows:
+        # Blank cells at the edge of a table would not count as part of it.
+        if row[-1] is None and (is_bare(frame) or all(value is None for value in row)):
+            row[-1] = "NA"
+        sheet.append([_text_cell(sheet, v) if isinstance(v, str) else v for v in row])
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def _load(path: Path, computed: bool) -> dict[str, list[Any]]:
+    """Return the cells of each sheet that has any."""
+    sheets = {}
+    with path.open("rb") as file, parsing("Excel"), warnings.catch_warnings():
+        # openpyxl warns of styles and extensions that it would lose on saving.
+        warnings.simplefilter("ignore", UserWarning)
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=computed).worksheets:
+            # Some programs store a wrong size, which would cut the table.
+            sheet.reset_dimensions()
+            cells = list(sheet.iter_rows())
+            if any(cell.value is not None for row in cells for cell in row):
+                sheets[sheet.title] = cells
+    return sheets
+
+
+def _has_result(cell: Any) -> bool:
+    return cell.value is not None or cell.data_type != "n"
+
+
+def _text(value: Any, options: Options) -> str:
+    if isinstance(value, float):
+        return repr(value).replace(".", options.decimal or ".")
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
+
+
+def _storable(value: Any) -> Any:
+    if value is None or (isinstance(value, int | float) and math.isfinite(value)):
+        return value
+    text = str(value)
+    if ILLEGAL_CHARACTERS_RE.search(text) or len(text) > _LONGEST_TEXT:
+        raise ValueError(f"Excel cannot hold the text {text[:40]!r}. Write to .csv instead.")
+    return text
+
+
+def _text_cell(sheet: Any, text: str) -> Any:
+    cell = WriteOnlyCell(sheet, text)
+    # openpyxl would store "=1+1" as a formula.
+    cell.data_type = "s"
+    return cell

@@ -1,0 +1,94 @@
+"""The three kinds of value that files hold, and the conversions between them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from boltzkit.data.files.options import Options, kept_columns, numbered
+
+Data: TypeAlias = np.ndarray | pd.DataFrame
+
+
+def as_data(data: Any) -> Data:
+    """Return a data frame, a 2-D array of numbers or a 1-D array of sequences."""
+    if isinstance(data, pd.DataFrame | pd.Series):
+        data = pd.DataFrame(data).rename(columns=str)
+    else:
+        data = data.toarray() if hasattr(data, "toarray") else np.asarray(data)
+        if data.dtype.kind in "biuf" and data.ndim:
+            data = as_rows(data)
+        elif data.ndim == 1 and all(isinstance(item, str) for item in data):
+            data = np.array(data.tolist(), dtype=str)
+            if len(set(map(len, data))) > 1:
+                raise ValueError("The sequences differ in length. Align them, or give a frame.")
+        elif data.ndim in (1, 2) and data.dtype.kind in "UO":
+            data = pd.DataFrame(data).rename(columns=str).infer_objects()
+        else:
+            raise ValueError("Give a data frame, an array of real numbers or a list of sequences.")
+    if data.size == 0:
+        raise ValueError("There is no data to write.")
+    return data
+
+
+def as_rows(array: np.ndarray) -> np.ndarray:
+    """Flatten all axes but the first."""
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"The array has shape {array.shape}, so it holds no rows.")
+    return array.reshape(len(array), -1)
+
+
+def as_frame(data: Data) -> pd.DataFrame:
+    """Number the columns of an array, or the sites of an alignment."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if data.ndim == 1:
+        data = _letters(data)
+    return pd.DataFrame(data.view(np.uint8) if data.dtype == bool else data).rename(columns=str)
+
+
+def as_numbers(data: Data) -> np.ndarray:
+    if isinstance(data, np.ndarray):
+        if data.ndim == 1:
+            raise ValueError("This format holds numbers only. Write sequences to .fasta or .csv.")
+        return data
+    for name, dtype in data.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise ValueError(
+                f"This format holds numbers only, and column {name!r} does not. "
+                "Write to .csv, .xlsx or .parquet."
+            )
+    if all(isinstance(dtype, np.dtype) for dtype in data.dtypes):
+        return data.to_numpy(np.result_type(*set(data.dtypes)))
+    return data.to_numpy(np.float64, na_value=np.nan)
+
+
+def is_bare(frame: pd.DataFrame) -> bool:
+    """Whether a frame is an array in all but type: numbers only, in numbered columns."""
+    return list(frame.columns) == numbered(frame.shape[1]) and all(
+        dtype.kind in "iuf" for dtype in frame.dtypes
+    )
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """Use the smallest type that changes no value."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        for dtype in (np.int8, np.int16, np.int32, np.float32):
+            small = array.astype(dtype, order="C")
+            if np.array_equal(small, array, equal_nan=dtype is np.float32):
+                return small
+    return np.ascontiguousarray(array)
+
+
+def without_ignored(array: np.ndarray, options: Options) -> np.ndarray:
+    """Drop columns of an array, or sites of an alignment."""
+    if not options.ignore:
+        # Indexing would load a memory-mapped array.
+        return array
+    if array.ndim == 1:
+        return np.array(["".join(row) for row in without_ignored(_letters(array), options)])
+    return array.take(kept_columns(numbered(array.shape[1]), options), axis=1)
+
+
+def _letters(sequences: np.ndarray) -> np.ndarray:
+    return np.array([list(sequence) for sequence in sequences])
