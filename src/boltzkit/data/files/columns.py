@@ -1,6 +1,7 @@
 """Give each column of cells its type: numbers or text, with gaps."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,8 @@ MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", 
 MISSING_NUMBER = MISSING | {"-", "--", "\u2013", "\u2014", ".", "na", "n.a.", "None", "none"}
 
 _CODE = re.compile(r"0\d+|\d{19,}")
+# Numbers with a unit or a currency, or with an accountant's minus.
+_AMOUNT = re.compile(r"\(?-?[$€£]? ?\d[\d.,]*+(?:[-)]| ?[%$€£]| [^\d\s]{1,4}|[mck]?[mg])?")
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1+ ?)+")
 _LETTER_ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 
@@ -99,7 +102,12 @@ def _refuse_stray_text(
 ) -> None:
     """One mistyped cell must not turn a measurement into hundreds of categories."""
     numeric = np.array([is_number(value) for value in column.values])
-    if not numeric.all() and (numeric.sum() < 5 or counts[numeric].sum() < 0.75 * counts.sum()):
+    amounts = numeric | [bool(_AMOUNT.fullmatch(value)) for value in column.values]
+    # A few distinct values may well be categories, such as "1", "2", "3+" or doses.
+    if not numeric.all() and not any(
+        kind.sum() >= least and counts[kind].sum() >= 0.75 * counts.sum()
+        for kind, least in ((numeric, 5), (amounts, 10))
+    ):
         return
     stray = next(i for i, v in enumerate(column.values) if not NUMBER[decimal].fullmatch(v))
     cause = f"Line {lines[int(np.argmax(column.codes == stray))]} has {column.values[stray]!r}"
@@ -109,16 +117,17 @@ def _refuse_stray_text(
             "mark, set the option 'decimal', or name the column in the option 'text'."
         )
     raise ValueError(
-        f"{cause} among the numbers of column {column.name!r}. Correct the cell, add its value "
-        "to the option 'missing', or name the column in the option 'text'."
+        f"{cause} among the numbers of column {column.name!r}. Write a plain number, add the "
+        "value to the option 'missing', or name the column in the option 'text'."
     )
 
 
 def _merge_spellings(values: list[str], counts: np.ndarray) -> list[str]:
-    """Give words that differ only in case their commonest spelling."""
+    """Give words that differ only in case, spacing or Unicode form their commonest spelling."""
     spellings: dict[str, dict[str, int]] = {}
-    for value, count in zip(values, counts.tolist(), strict=True):
-        group = spellings.setdefault(value.lower(), {})
+    words = [" ".join(unicodedata.normalize("NFKC", value).lower().split()) for value in values]
+    for word, value, count in zip(words, values, counts.tolist(), strict=True):
+        group = spellings.setdefault(word, {})
         group[value] = group.get(value, 0) + count
     answers = set(spellings) in _LETTER_ANSWERS
     commonest = {
@@ -126,7 +135,7 @@ def _merge_spellings(values: list[str], counts: np.ndarray) -> list[str]:
         for word, group in spellings.items()
         if len(group) > 1 and (answers or _is_word(word))
     }
-    return [commonest.get(value.lower(), value) for value in values]
+    return [commonest.get(word, value) for word, value in zip(words, values, strict=True)]
 
 
 def _is_word(text: str) -> bool:

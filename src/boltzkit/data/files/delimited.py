@@ -41,8 +41,8 @@ def read_text_table(path: Path, options: Options) -> Data:
 def encode_text_table(data: Data, name: str) -> bytes:
     frame = as_frame(data)
     bare = is_bare(frame)
-    frame = frame.set_axis(range(frame.shape[1]), axis=1)
-    names = [_escape(column) for column in as_frame(data).columns]
+    names = [_escape(column) for column in frame.columns]
+    frame = frame.set_axis(range(len(names)), axis=1)
     texts = set(names)
     for i, dtype in enumerate(list(frame.dtypes)):
         if dtype.kind not in "biuf":
@@ -70,11 +70,14 @@ def _find_delimiter(lines: list[str], suffix: str) -> str:
     count = min(_SAMPLE_LINES, max(10, _SAMPLE_SIZE // len(filled[-1])))
     # Padding would look like a delimiter of its own.
     sample = re.sub(f" *([{_MARKS} ]) *", r"\1", "\n".join(filled[:count]) + "\n")
+    # Only double quotes quote here, and nothing escapes. Left in, these marks would make ties.
+    sample = re.sub(r"['~`\\]", "", sample)
     promised = suffix in (".csv", ".tsv")
     dialect = Detector().detect(sample, delimiters=_MARKS if promised else _MARKS + " ")
     if dialect is None:
         raise ValueError("The delimiter is unclear. Set the option 'delimiter'.")
-    if promised and not dialect.delimiter and all(" " in x and x[0] != '"' for x in filled[1:2]):
+    spaced = any(" " in line and line[0] != '"' for line in filled[1:count])
+    if promised and spaced and not dialect.delimiter:
         raise ValueError(
             "The file has either one column or spaces between its columns. "
             "Set the option 'delimiter' to 'tab' for one column, or to 'space'."
@@ -84,7 +87,7 @@ def _find_delimiter(lines: list[str], suffix: str) -> str:
 
 
 def _split(lines: list[str], delimiter: str, start: int) -> list[Row]:
-    text = "\n".join(map(str.strip, lines) if delimiter == " " else lines)
+    text = "\n".join(map(str.rstrip, lines) if delimiter == " " else lines)
     if delimiter != " " and '" ' in text:
         # The strict parser, which catches unclosed quotes, allows no padding after a closing one.
         text = re.sub(rf'("[^"]*") *(?={re.escape(delimiter)}|\n|$)|("[^"]*")', r"\1\2", text)

@@ -115,7 +115,10 @@ def read(
             text=_listed(text),
         )
         default = None if delimiter is None else _TEXT
-        return _format(path, streams.content_name(path), default).function("read")(path, options)
+        found = _format(path, streams.content_name(path), default)
+        if (options.missing or skip_rows) and found.module not in ("delimited", "excel"):
+            raise ValueError("The options 'missing' and 'skip_rows' suit text and Excel only.")
+        return found.function("read")(path, options)
 
 
 def write(data: Any, path: str | os.PathLike[str]) -> None:

@@ -34,10 +34,13 @@ def judge(first: list[str], rest: Sequence[list[str]], missing: Sequence[str]) -
     pairs = [pair for pair in zip(first, below, strict=False) if pair[0] not in absent]
     votes = Counter(_vote(cell, column) for cell, column in pairs)
     numbers = [(cell, column) for cell, column in pairs if is_number(cell)]
-    if _counts_up([cell for cell, _ in numbers]):
-        others = {value for _, column in numbers for value in column}
-        unlike = others <= {"0", "1", "-1"} or all("." in value for value in others)
-        return Verdict.NAMES if votes["misfit"] or (others and unlike) else Verdict.UNCLEAR
+    others = {value for _, column in numbers for value in column}
+    fractions = bool(others) and all("." in value for value in others)
+    if _counts_up([cell for cell, _ in numbers]) or (first == ["0", "1"] and fractions):
+        unlike = fractions or others <= {"0", "1", "-1"}
+        # Two cells are too little to be sure of.
+        sure = votes["misfit"] or (others and unlike and len(first) > 2)
+        return Verdict.NAMES if sure else Verdict.UNCLEAR
     if votes["misfit"]:
         return Verdict.UNCLEAR if votes["number"] else Verdict.NAMES
     if votes["number"] or votes["seen"] > votes["new"] or not pairs:

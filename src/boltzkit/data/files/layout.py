@@ -78,10 +78,11 @@ def _title_length(rows: list[Row], width: int, options: Options) -> int:
 def _rectangle(rows: list[Row], width: int) -> list[Row]:
     ragged = [row for row in rows if len(row.cells) < width or _extent(row.cells) > width]
     if ragged:
-        more = f", and {len(ragged) - 1} more lines differ too" if len(ragged) > 1 else ""
+        line, count = ragged[0].line, len(ragged[0].cells)
+        more = f" ({len(ragged)} lines differ)" if len(ragged) > 1 else ""
         raise ValueError(
-            f"Line {ragged[0].line} has {len(ragged[0].cells)} cells where most have {width}"
-            f"{more}. Correct the file, or set the option 'delimiter' or 'skip_rows'."
+            f"Line {line} has {count} cell{'s' * (count > 1)} where most have {width}{more}. "
+            "Correct the file, or set the option 'delimiter' or 'skip_rows'."
         )
     return [row if len(row.cells) == width else Row(row.line, row.cells[:width]) for row in rows]
 
