@@ -1,0 +1,137 @@
+"""Users' values to and from *codes*: a numeric matrix in which a label is its state."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .columns import Column, Label, plain
+
+
+class UnseenCategoryWarning(UserWarning):
+    """A value that training never saw is treated as missing."""
+
+
+def _states(column: Column, numbers: np.ndarray) -> np.ndarray:
+    """The states for label numbers, where -1 is missing."""
+    return np.where(numbers < 0, np.nan, 2 * numbers - 1 if column.type == "spin" else numbers)
+
+
+def _loosely(label: Label) -> str:
+    whole = isinstance(label, float) and label.is_integer()
+    return str(int(label) if whole else label).strip().casefold()
+
+
+def label_numbers(labels: list[Label], values: Sequence[Any]) -> np.ndarray:
+    """The place of each value among the labels, or -1. Case and padding count only if they must."""
+    exact = {label: number for number, label in enumerate(labels)}
+    loose: dict[str, int] = {}
+    for label, number in exact.items():
+        loose[_loosely(label)] = -1 if _loosely(label) in loose else number
+    found = (exact.get(x, loose.get(_loosely(x), -1)) for x in map(plain, values))
+    return np.fromiter(found, int, len(values))
+
+
+def _warn_unseen(unseen: dict[Label, list[Label]], columns: dict[Label, Column]) -> None:
+    if unseen:
+        shown = [
+            f"column {name!r} has {values[:5]}, where training had {(columns[name].labels or [])[:5]}"
+            for name, values in list(unseen.items())[:5]
+        ]
+        message = f"Values not seen in training count as missing: {'; '.join(shown)}."
+        warnings.warn(message, UnseenCategoryWarning, stacklevel=2)
+
+
+def of_series(columns: list[Column], values: list[pd.Series]) -> np.ndarray:
+    real = any(column.type == "gaussian" or column.fractions for column in columns)
+    codes = np.empty((len(values[0]), len(columns)), np.float64 if real else np.float32)
+    unseen: dict[Label, list[Label]] = {}
+    for i, (column, series) in enumerate(zip(columns, values, strict=True)):
+        if column.labels is None:
+            try:
+                codes[:, i] = pd.to_numeric(series).to_numpy(float, na_value=np.nan)
+            except (ValueError, TypeError) as error:
+                raise ValueError(
+                    f"Column {column.name!r} must hold numbers ({error}). Correct the value, or "
+                    "replace it with NaN."
+                ) from None
+            continue
+        places, distinct = series.factorize()
+        numbers = label_numbers(column.labels, distinct)
+        codes[:, i] = _states(column, np.append(numbers, -1))[places]
+        if (numbers < 0).any():
+            unseen[column.name] = [plain(value) for value in distinct[numbers < 0]]
+    _warn_unseen(unseen, {column.name: column for column in columns})
+    return codes
+
+
+class ArrayCoder:
+    """The same for arrays, all columns at once: it runs for every batch of a memory map."""
+
+    def __init__(self, columns: list[Column], places: np.ndarray) -> None:
+        self.columns, self.places = columns, places
+        self.labelled = np.flatnonzero([column.labels is not None for column in columns])
+        self.alphabet = np.unique([x for i in self.labelled for x in columns[i].labels or ()])
+        # Entries sorted by (column, label), so that one search finds each cell's state.
+        keys, states = [], []
+        for row, i in enumerate(self.labelled):
+            labels = columns[i].labels or []
+            keys.append(row * len(self.alphabet) + np.searchsorted(self.alphabet, labels))
+            states.append(_states(columns[i], np.arange(len(labels))))
+        self.keys, self.states = np.concatenate([[], *keys]), np.concatenate([[], *states])
+
+    def __call__(self, part: np.ndarray) -> np.ndarray:
+        part = part[:, self.places]
+        if not len(self.labelled):
+            return part
+        values = part[:, self.labelled]
+        letters = np.searchsorted(self.alphabet, values).clip(max=len(self.alphabet) - 1)
+        keys = letters + np.arange(len(self.labelled)) * len(self.alphabet)
+        entries = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        seen = (self.alphabet[letters] == values) & (self.keys[entries] == keys)
+        states = np.where(seen, self.states[entries], np.nan)
+        strange = ~seen & (values == values)
+        columns = {self.columns[i].name: self.columns[i] for i in self.labelled}
+        names = list(columns)
+        unseen = {
+            names[j]: np.unique(values[strange[:, j], j]).tolist()
+            for j in np.flatnonzero(strange.any(0))
+        }
+        _warn_unseen(unseen, columns)
+        if len(self.labelled) == len(self.columns):
+            return states.astype(np.float32)
+        codes = part.astype(np.float64)
+        codes[:, self.labelled] = states
+        return codes
+
+
+def values_of(column: Column, codes: np.ndarray) -> np.ndarray:
+    """A column's values for codes that have no gaps."""
+    if column.labels is None:
+        return codes
+    text = any(isinstance(label, str) for label in column.labels)
+    labels = np.array(column.labels, object if text else None)
+    return labels[(codes > 0 if column.type == "spin" else codes).astype(int)]
+
+
+def as_dtype(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """Numbers in a NumPy dtype, held within its range."""
+    if np.dtype(dtype).kind in "iu" and values.dtype.kind == "f":
+        limits = np.iinfo(dtype)
+        values = values.round().clip(limits.min, min(limits.max, np.nextafter(limits.max + 1.0, 0)))
+    return values.astype(dtype)
+
+
+def series_of(column: Column, codes: np.ndarray) -> pd.Series:
+    """A column's values in the dtype that it had in training."""
+    values = values_of(column, codes)
+    if column.categories is not None and column.labels is not None:
+        return pd.Series(pd.Categorical(values, column.categories, column.ordered))
+    if column.categories is not None:
+        return pd.Series(values)
+    dtype = pd.api.types.pandas_dtype(column.dtype)
+    if dtype.kind in "iu":
+        values = as_dtype(values, getattr(dtype, "numpy_dtype", dtype))
+    return pd.Series(values, dtype=dtype)

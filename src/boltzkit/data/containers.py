@@ -1,0 +1,120 @@
+"""The forms in which rows arrive: arrays, sparse matrices, data frames and aligned sequences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+Table = Any  # a 2-D array, a CSR matrix or a data frame
+
+_CELLS_AT_ONCE = 2**20
+
+
+def holds_sequences(X: Any) -> bool:
+    if isinstance(X, pd.Series) or (isinstance(X, np.ndarray) and X.ndim == 1):
+        X = X.tolist() if X.dtype.kind in "OUT" else ()
+    return isinstance(X, list | tuple) and len(X) > 0 and all(isinstance(row, str) for row in X)
+
+
+def _letters(sequences: list[str]) -> np.ndarray:
+    for number, sequence in enumerate(sequences):
+        if len(sequence) != len(sequences[0]):
+            raise ValueError(
+                f"Sequence {number} has {len(sequence)} letters but the first has "
+                f"{len(sequences[0])}. Align the sequences first."
+            )
+    return np.array(sequences, dtype=str).view("U1").reshape(len(sequences), -1)
+
+
+def as_table(X: Any) -> Table:
+    """Rows by columns, without copying what is large."""
+    if isinstance(X, torch.Tensor):
+        X = X.detach().cpu()
+        X = (X.float() if X.dtype == torch.bfloat16 else X).to_dense().numpy()
+    if holds_sequences(X):
+        X = _letters(list(X))
+    elif isinstance(X, np.ma.MaskedArray):
+        X = X.astype(float).filled(np.nan)
+    elif sparse.issparse(X):
+        X = sparse.csr_array(X)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif hasattr(X, "to_pandas"):
+        X = X.to_pandas()
+    elif not isinstance(X, pd.DataFrame | np.memmap):
+        array = np.asarray(X)
+        # NumPy would turn the numbers in a mixed list into text.
+        mixed = isinstance(X, list | tuple) and array.dtype.kind == "U"
+        X = np.array(X, dtype=object) if mixed else array
+    _check_shape(X)
+    dtypes = X.dtypes if isinstance(X, pd.DataFrame) else [X.dtype]
+    if any(dtype.kind == "c" for dtype in dtypes):
+        raise ValueError("Complex data not supported. Give real and imaginary parts as columns.")
+    return X
+
+
+def _check_shape(X: Table) -> None:
+    if X.ndim != 2:
+        raise ValueError(
+            f"Expected rows by columns, but the data has shape {X.shape}. Reshape your data: "
+            "X.reshape(len(X), -1) flattens images, and X.reshape(1, -1) makes one row."
+        )
+    for count, what in zip(X.shape, ("sample(s)", "feature(s)"), strict=True):
+        if count == 0:
+            raise ValueError(
+                f"The data has 0 {what} (shape={X.shape}) while a minimum of 1 is required."
+            )
+    if isinstance(X, pd.DataFrame) and (names := X.columns.map(str)).has_duplicates:
+        twice = names[names.duplicated()][0]
+        raise ValueError(f"More than one column is named {twice!r}. Give each its own name.")
+
+
+def stacked(top: Any, bottom: Any) -> Any:
+    """The rows of two tables with the same columns, in memory."""
+    if holds_sequences(top):
+        return [*top, *bottom]
+    top, bottom = as_table(top), as_table(bottom)
+    frames = isinstance(top, pd.DataFrame) and isinstance(bottom, pd.DataFrame)
+    if top.shape[1] != bottom.shape[1] or (frames and set(top.columns) != set(bottom.columns)):
+        raise ValueError("X_unlabeled must have the same columns as X.")
+    if isinstance(top, pd.DataFrame):
+        return pd.concat(
+            [top, bottom if frames else pd.DataFrame(dense(bottom), columns=top.columns)]
+        )
+    if sparse.issparse(top) or sparse.issparse(bottom):
+        return sparse.vstack([sparse.csr_array(top), sparse.csr_array(bottom)])
+    return np.concatenate([top, bottom])
+
+
+def dense(matrix: Table) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+
+
+def spans(n_rows: int, cells_a_row: int) -> Iterator[slice]:
+    """Consecutive rows, few enough at a time to keep memory flat."""
+    size = max(1, _CELLS_AT_ONCE // cells_a_row)
+    return (slice(first, first + size) for first in range(0, n_rows, size))
+
+
+def stored_values(matrix: Table) -> Iterator[np.ndarray]:
+    """Every value of a numeric matrix at least once, in chunks."""
+    if sparse.issparse(matrix):
+        if matrix.nnz < matrix.shape[0] * matrix.shape[1]:
+            yield np.zeros(1, matrix.dtype)
+        yield from (matrix.data[span] for span in spans(matrix.nnz, 1))
+    else:
+        yield from (np.asarray(matrix[span]) for span in spans(*matrix.shape))
+
+
+def value_range(matrix: Table) -> tuple[float, float]:
+    """The least and the greatest value, NaN aside. Infinite values are refused."""
+    ends = [(np.fmin.reduce(x, None), np.fmax.reduce(x, None)) for x in stored_values(matrix)]
+    lows, highs = np.array(ends, float).T
+    low, high = float(np.fmin.reduce(lows)), float(np.fmax.reduce(highs))
+    if np.isinf(low) or np.isinf(high):
+        raise ValueError("The data holds infinity. Replace it with NaN to mark a missing value.")
+    return low, high

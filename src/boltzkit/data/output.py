@@ -1,0 +1,74 @@
+"""Results in the user's own form: labels, dtypes and containers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .codes import as_dtype, series_of, values_of
+from .containers import Table, dense
+from .schema import Schema
+
+
+def present(schema: Schema, codes: np.ndarray, soft: bool = False, like: Table = None) -> Any:
+    """Whole rows, without the ignored columns.
+
+    `soft` values need not fit an integer dtype. A frame takes the index of `like`.
+    """
+    pairs = [(schema.modelled[i], codes[:, i]) for i in schema.places.argsort()]
+    if schema.container == "frame":
+        frame = pd.DataFrame({
+            column.name: pd.Series(values) if soft and column.labels is None else series_of(column, values)
+            for column, values in pairs
+        })  # fmt: skip
+        return frame.set_axis(like.index) if isinstance(like, pd.DataFrame) else frame
+    dtype = np.dtype(schema.columns[0].dtype)
+    if soft and dtype.kind in "biu":
+        dtype = np.dtype(float)
+    if schema.is_plain:
+        return as_dtype(codes, dtype)
+    rows = np.empty(codes.shape, dtype)
+    for i, (column, values) in enumerate(pairs):
+        rows[:, i] = as_dtype(values_of(column, values), dtype)
+    return rows.view(f"U{rows.shape[1]}")[:, 0] if schema.container == "sequences" else rows
+
+
+def _fill_series(series: pd.Series, gaps: np.ndarray, values: np.ndarray) -> pd.Series:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        by_text = {str(category): category for category in series.dtype.categories}
+        values = np.array([by_text.get(str(value), value) for value in values], object)
+        series = series.cat.add_categories([x for x in pd.unique(values) if str(x) not in by_text])
+    elif series.dtype.kind == "f" and values.dtype.kind in "iuf":
+        values = values.astype(getattr(series.dtype, "numpy_dtype", series.dtype))
+    series = series.copy()
+    try:
+        series.iloc[np.flatnonzero(gaps)] = values
+    except (TypeError, ValueError):  # An all-NaN column is float, whatever it stands for.
+        series = series.astype(object)
+        series.iloc[np.flatnonzero(gaps)] = values
+        series = series.infer_objects()
+    return series
+
+
+def fill(schema: Schema, table: Table, codes: np.ndarray) -> Any:
+    """A copy of the table whose missing cells, and no others, come from the codes."""
+    positions = schema.positions(table, schema.matches_by_name(table))
+    if isinstance(table, pd.DataFrame):
+        frame = table.copy()
+        for i, (column, position) in enumerate(zip(schema.modelled, positions, strict=True)):
+            gaps = frame.iloc[:, position].isna().to_numpy()
+            if gaps.any():
+                values = values_of(column, codes[gaps, i])
+                frame.isetitem(position, _fill_series(frame.iloc[:, position], gaps, values))
+        return frame
+    if schema.container == "frame":
+        names = [column.name for column in schema.columns]
+        names = names if table.shape[1] == len(names) else [names[i] for i in sorted(schema.places)]
+        return fill(schema, pd.DataFrame(dense(table), columns=names).infer_objects(), codes)
+    rows = np.array(dense(table))
+    missing = pd.isna(rows)
+    for i, (column, position) in enumerate(zip(schema.modelled, positions, strict=True)):
+        gaps = missing[:, position]
+        if gaps.any():
+            rows[gaps, position] = values_of(column, codes[gaps, i])
+    return rows.view(f"U{rows.shape[1]}")[:, 0] if schema.container == "sequences" else rows

@@ -1,0 +1,275 @@
+"""The fixed map between a user's columns and a machine's visible units.
+
+Values become codes (see `codes`), whose columns are sorted by unit type, and codes become states.
+"""
+
+import itertools
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..units import FAMILIES, Categorical, Gaussian, Layer, Units
+from . import codes as coding
+from . import columns as typing
+from .columns import IGNORED, TYPES, Column, Visible
+from .containers import Table, as_table, dense, holds_sequences, spans, value_range
+from .numbers import Numbers, fit_numbers
+from .order import RowOrder
+
+_CELLS_FOR_NUMBERS = 2**22
+_FEWEST_SURE_ROWS = 50
+
+
+class IgnoredColumnWarning(UserWarning):
+    """A column cannot be modelled and is left out."""
+
+
+@dataclass(eq=False)
+class Schema:
+    container: str  # "array", "frame" or "sequences"
+    columns: list[Column]
+    places: np.ndarray  # for each column of the codes, its place among `columns`
+    numbers: Numbers | None  # for the Gaussian columns, which come last
+
+    @cached_property
+    def modelled(self) -> list[Column]:
+        return [self.columns[i] for i in self.places]
+
+    @cached_property
+    def n_discrete(self) -> int:
+        return sum(column.type != "gaussian" for column in self.modelled)
+
+    @cached_property
+    def n_binary(self) -> int:
+        return sum(column.type == "binary" for column in self.modelled)
+
+    @cached_property
+    def has_fractions(self) -> bool:
+        return any(column.fractions for column in self.columns)
+
+    @cached_property
+    def _discrete(self) -> tuple[Units, ...]:
+        blocks = []
+        for (kind, n_states), run in itertools.groupby(self.modelled[: self.n_discrete], _sort_key):
+            blocks.append(FAMILIES[TYPES[kind]](len(list(run)), n_states))
+        return tuple(blocks)
+
+    @cached_property
+    def layer(self) -> Layer:
+        if self.numbers is None:
+            return Layer(self._discrete)
+        real = Gaussian(len(self.places) - self.n_discrete)
+        return Layer((*self._discrete, *self.numbers.atom_blocks(), real))
+
+    @cached_property
+    def place_of_unit(self) -> np.ndarray:
+        """The user's column that each unit belongs to."""
+        if self.numbers is None:
+            return self.places
+        discrete, real = np.split(self.places, [self.n_discrete])
+        return np.concatenate([discrete, real[self.numbers.first_with_atoms :], real])
+
+    @cached_property
+    def feature_order(self) -> np.ndarray:
+        """The layer's feature columns in the order of the user's columns."""
+        return np.argsort(self.place_of_unit[self.layer.unit_of_column], kind="stable")
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a numeric array is its own codes."""
+        in_order = np.array_equal(self.places, np.arange(len(self.columns)))
+        return in_order and all(column.labels is None for column in self.columns)
+
+    @cached_property
+    def _array_coder(self) -> coding.ArrayCoder:
+        return coding.ArrayCoder(self.modelled, self.places)
+
+    def series(self, frame: pd.DataFrame, by_name: bool) -> list[pd.Series]:
+        """The frame's modelled columns, in the order of the codes."""
+        return [frame.iloc[:, i] for i in self.positions(frame, by_name)]
+
+    def positions(self, table: Table, by_name: bool) -> list[int]:
+        if not by_name:
+            if table.shape[1] == len(self.columns):
+                return self.places.tolist()
+            if table.shape[1] == len(self.places):  # as `sample` gives them
+                return self.places.argsort().argsort().tolist()
+            raise ValueError(
+                f"X has {table.shape[1]} features, but boltzkit is expecting "
+                f"{len(self.columns)} features as input. Give the columns it was fitted on."
+            )
+        found = {str(name): i for i, name in enumerate(table.columns)}
+        if lacking := [c.name for c in self.modelled if str(c.name) not in found]:
+            raise ValueError(
+                f"The data lacks columns that the model was fitted on: {lacking[:10]}. "
+                "Add them, filled with NaN if they are unknown."
+            )
+        return [found[str(column.name)] for column in self.modelled]
+
+    def matches_by_name(self, table: Table) -> bool:
+        return self.container == "frame" and isinstance(table, pd.DataFrame)
+
+    def _is_like_training(self, table: Table) -> bool:
+        if isinstance(table, pd.DataFrame) or self.container == "frame":
+            return False
+        kinds = table.dtype.kind, np.dtype(self.columns[0].dtype).kind
+        same_kind = (
+            all(kind in "biuf" for kind in kinds) or table.dtype == self.columns[0].dtype == "U1"
+        )
+        return same_kind and table.shape[1] == len(self.columns)
+
+    def codes(self, table: Table) -> np.ndarray:
+        """For a table that fits in memory."""
+        if self._is_like_training(table):
+            return dense(table) if self.is_plain else self._array_coder(dense(table))
+        frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
+        return coding.of_series(self.modelled, self.series(frame, self.matches_by_name(table)))
+
+    def checked(self, codes: np.ndarray, clip: bool = False) -> np.ndarray:
+        """Refuse values that the units cannot take. With `clip`, clip probabilities instead."""
+        value_range(codes)
+        for block, units, _ in Layer(self._discrete).spans():
+            values = codes[:, units]
+            if block.name == "spin" and ((np.abs(values) != 1) & (values == values)).any():
+                raise ValueError("The model was fitted on spins: give only -1, +1 or NaN.")
+            low, high = value_range(values) if block.name == "binary" else (0, 1)
+            if (low < 0 or high > 1) and not clip:
+                raise ValueError(
+                    f"The model was fitted on bits or probabilities, but the data runs from "
+                    f"{low:g} to {high:g}. Scale it to [0, 1] as the training rows were."
+                )
+            if low < 0 or high > 1:
+                codes = codes.astype(np.result_type(codes, np.float32))
+                codes[:, units] = values.clip(0, 1)
+        return codes
+
+    def states(self, codes: Tensor, counters: Tensor | None = None) -> Tensor:
+        """Visible states. With random streams, they are drawn from all that a row stands for."""
+        if self.numbers is None:
+            return codes
+        real, u = codes[:, self.n_discrete :].double(), None
+        if counters is not None and self.numbers.is_dithered:
+            u = random.uniform(counters, real.shape[1]).double()
+        return torch.cat(
+            [codes[:, : self.n_discrete], self.numbers.encode(real, u).to(codes.dtype)], 1
+        )
+
+    def log_scale(self, codes: Tensor, states: Tensor) -> Tensor:
+        """log p(row) = log p(states) + this, on average over the states of a row."""
+        if self.numbers is None:
+            return states.new_zeros(len(states))
+        return self.numbers.log_scale(codes[:, self.n_discrete :], states[:, self.n_discrete :])
+
+    def decode(self, states: Tensor) -> np.ndarray:
+        states = states.cpu()
+        if self.numbers is None:
+            return states.numpy()
+        real = self.numbers.decode(states[:, self.n_discrete :])
+        return torch.cat([states[:, : self.n_discrete].double(), real], 1).numpy()
+
+    def summary(self, means: Tensor, precision: Tensor) -> Tensor:
+        """Mean features, with each real column's replaced by its mean value. It averages."""
+        means, at = means[:, : self.layer.width], Layer(self._discrete).width
+        if self.numbers is None:
+            return means
+        real = self.numbers.expected(means[:, at:].cpu(), precision[: self.layer.width].cpu())
+        return torch.cat([means[:, :at].double(), real.to(means.device)], 1)
+
+    def best_codes(self, summary: Tensor, soft: bool = False) -> np.ndarray:
+        """The likeliest category or the mean of each column. `soft` rounds no plain numbers."""
+        summary, parts = summary.cpu().double(), []
+        for block, units, columns in Layer(self._discrete).spans():
+            means = summary[:, columns]
+            if isinstance(block, Categorical):
+                parts.append(block.by_unit(means).argmax(2).double())
+                continue
+            keep = [c.fractions or (soft and c.labels is None) for c in self.modelled[units]]
+            middle = block.nth_state(torch.tensor(0.5))
+            parts.append(
+                torch.where(torch.tensor(keep), means, block.nth_state((means > middle).double()))
+            )
+        if self.numbers is not None:
+            real = summary[:, self.n_discrete - len(self.places) :]
+            parts.append(real if soft else self.numbers.settle(real))
+        return torch.cat(parts, 1).numpy()
+
+    def given_row(self, given: Mapping[Any, Any]) -> tuple[np.ndarray, Tensor]:
+        """The codes and the states of one row that holds only these values."""
+        found = {str(column.name): i for i, column in enumerate(self.modelled)}
+        codes = np.full((1, len(found)), np.nan)
+        for name, value in given.items():
+            if str(name) not in found:
+                raise ValueError(
+                    f"given names {name!r}, but the model's columns are {list(found)[:20]}."
+                )
+            column = self.modelled[found[str(name)]]
+            if column.labels is not None and coding.label_numbers(column.labels, [value])[0] < 0:
+                raise ValueError(
+                    f"given has {value!r} for {name!r}, whose values are {column.labels[:20]}."
+                )
+            code = coding.of_series([column], [pd.Series([value])])[0, 0]
+            if column.type == "binary" and code not in (0, 1):
+                raise ValueError(f"given has {value!r} for {name!r}, which must be 0 or 1.")
+            codes[0, found[str(name)]] = code
+        return codes, self.states(torch.from_numpy(self.checked(codes))).float()
+
+
+def _sort_key(column: Column) -> tuple[int, int]:
+    n_states = len(column.labels or ()) if column.type == "categorical" else 2
+    return TYPES.index(column.type), n_states
+
+
+def infer(X: Any, table: Table, visible: Visible, order: RowOrder, partial: bool = False) -> Schema:
+    """The schema of training data. `table` is `as_table(X)`."""
+    container = "frame" if isinstance(table, pd.DataFrame) else "array"
+    if container == "array" and table.dtype.kind not in "biuf" and table.dtype != "U1":
+        columns = typing.of_frame(pd.DataFrame(table).infer_objects(), visible)
+        for column in columns:
+            column.dtype = "object"
+    else:
+        columns = (typing.of_frame if container == "frame" else typing.of_array)(table, visible)
+    if left_out := [
+        f"{c.name!r} ({c.reason})" for c in columns if c.reason not in ("", "as asked")
+    ]:
+        warnings.warn(
+            f"Left out of the model: {', '.join(left_out)}. To keep a column, state its type in "
+            "`visible`.", IgnoredColumnWarning, stacklevel=4,
+        )  # fmt: skip
+    kept = [i for i, column in enumerate(columns) if column.type != IGNORED]
+    if not kept:
+        raise ValueError("No column can be modelled. State the types in `visible`.")
+    places = np.array(sorted(kept, key=lambda i: _sort_key(columns[i])))
+    container = "sequences" if holds_sequences(X) else container
+    schema = Schema(container, columns, places, None)
+    if schema.n_discrete == len(places):
+        return schema
+    sure = not partial or table.shape[0] >= _FEWEST_SURE_ROWS
+    numbers, by_atoms = _fit_numbers(schema, table, order, sure)
+    discrete, real = np.split(places, [schema.n_discrete])
+    return Schema(container, columns, np.concatenate([discrete, real[by_atoms]]), numbers)
+
+
+def _fit_numbers(
+    schema: Schema, table: Table, order: RowOrder, sure: bool
+) -> tuple[Numbers, np.ndarray]:
+    def real(rows: Any) -> np.ndarray:
+        part = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+        return schema.checked(schema.codes(part))[:, schema.n_discrete :].astype(np.float64)
+
+    low, high, whole = np.inf, -np.inf, True
+    for span in spans(*table.shape):
+        part = real(span)
+        low, high = np.fmin(low, np.fmin.reduce(part)), np.fmax(high, np.fmax.reduce(part))
+        whole = whole & ~(np.floor(part) < part).any(0)
+    # Every float above 2^53 is whole.
+    whole = whole & (np.maximum(np.abs(low), np.abs(high)) < 2.0**50)
+    sample = real(order.typical(max(1024, _CELLS_FOR_NUMBERS // table.shape[1])))
+    return fit_numbers(sample, np.asarray(low), np.asarray(high), np.asarray(whole), sure)

@@ -1,0 +1,122 @@
+"""The deep Boltzmann machine."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.rows import Source
+from ..kernels import random
+from ..learning import layerwise, tuning
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES
+from ..models import shapes
+from ..models.machine import Machine
+from ..sampling import mean_field
+from ..units import Layer
+from . import hidden as hidden_layers
+from . import parameters
+from .run import Run
+from .undirected import Undirected
+
+
+@dataclass(eq=False, repr=False)
+class DBM(Undirected):
+    """A deep Boltzmann machine: undirected layers, each coupled to its neighbours.
+
+    Args:
+        hidden_sizes: The sizes of two or more hidden layers, from the bottom up.
+        hidden: "auto" (binary), "binary" or "spin".
+        pretrain: Start from a greedily trained stack of RBMs.
+        rule: The pre-training rule, or one a layer. Joint training uses persistent chains.
+
+    The training parameters, which all models share, are in docs/api.md.
+    """
+
+    hidden_sizes: Sequence[int] = (256, 128)
+    _: KW_ONLY
+    hidden: str = "auto"
+    pretrain: bool = False
+    rule: str | Sequence[str] = "pcd"
+
+    def _hidden_layers(self) -> list[Layer]:
+        kind = parameters.one_of("hidden", self.hidden, ("auto", "binary", "spin"))
+        return [hidden_layers.layer(size, kind) for size in parameters.sizes(self.hidden_sizes, 2)]
+
+    def _rules(self) -> list[str]:
+        options = (
+            LIKELIHOOD_RULES + RECONSTRUCTION_RULES if self.pretrain else ("pcd", "cd", "exact")
+        )
+        return parameters.for_each_layer("rule", self.rule, options, len(self._hidden_layers()))
+
+    def _choices(self) -> dict[str, Any]:
+        parameters.one_of("pretrain", self.pretrain, (True, False))
+        rules = self._rules()
+        return self._chosen("pcd" if self.pretrain else rules[0])
+
+    def _untrained(self, means: Tensor) -> Machine:
+        return shapes.deep(
+            self._schema.layer, self._hidden_layers(), means, random.derive(self._seed, "weights")
+        )
+
+    def _train(self, source: Source, run: Run, **targets: Any) -> None:
+        start = self._untrained(source.means())
+        if self.pretrain:
+            chosen = [self._chosen(rule) for rule in self._rules()]
+            stack, settings = layerwise.fit_stack(
+                self._schema.layer, self._hidden_layers(), chosen, source, run, self._seed
+            )
+            machines = [trained.machine for trained in stack]
+            means = [
+                layerwise.lifted(source, machines[: i + 1], settings).means()
+                for i in range(len(stack))
+            ]
+            layerwise.into_deep_machine(start, machines, means)
+        self._trained, self.settings_ = tuning.fit_machine(
+            "Training", start.copy, self._choices(), source, run, self._seed, source
+        )
+
+    def _places(self) -> list[slice]:
+        """Each layer's columns within its side. Hidden layers are one block each."""
+        machine = self._machine
+        hidden = machine.layers[1].blocks, machine.layers[0].after(machine.n_visible).blocks
+        sizes = [hidden[i % 2][i // 2].size for i in range(len(hidden[0]) + len(hidden[1]))]
+        return shapes.deep_columns([self._schema.layer.width, *sizes])
+
+    def _blocks(self) -> list[Tensor]:
+        places, weights = self._places(), self._machine.weights
+        return [shapes.deep_block(weights, places, i) for i in range(len(places) - 1)]
+
+    @property
+    def weights_(self) -> list[np.ndarray]:
+        """For each pair of neighbouring layers, lower by upper."""
+        first, *rest = self._blocks()
+        return [self._public(first), *(block.cpu().numpy().copy() for block in rest)]
+
+    @property
+    def biases_(self) -> list[np.ndarray]:
+        """For each layer, from the visible one up."""
+        machine = self._machine
+        first, *rest = (
+            machine.bias[machine.columns(i % 2)][place] for i, place in enumerate(self._places())
+        )
+        return [self._public(first), *(bias.cpu().numpy().copy() for bias in rest)]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._blocks()[-1].shape[1]
+
+    def _hidden_means(self, states: Tensor) -> Tensor:
+        machine, places = self._machine.to(states.dtype), self._places()
+        means = mean_field.infer(machine, machine.with_latent(states)).means
+        return means[(len(places) - 1) % 2][:, places[-1]]
+
+    def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        machine, places = self._machine, self._places()
+        clamps = hidden.new_full((len(hidden), machine.units.size), torch.nan)
+        last_of_side = machine.units.size if len(places) % 2 == 0 else machine.layers[0].size
+        clamps[:, last_of_side - hidden.shape[1] : last_of_side] = hidden
+        rows, other = (clamps[:, machine.span(side)] for side in (0, 1))
+        return mean_field.infer(machine, rows, other=other).means[0], machine.precision

@@ -1,0 +1,143 @@
+"""The deep belief network."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ..data.rows import Source
+from ..kernels import random
+from ..learning import layerwise
+from ..learning.trained import Trained
+from ..likelihood import belief_bound
+from ..likelihood.estimate import Estimate
+from ..likelihood.marginal import log_marginals
+from ..models import network
+from ..models.activation import activate
+from ..models.belief_net import BeliefNet, upward_means
+from ..sampling import ancestral
+from . import parameters
+from .inference import Density
+from .run import Run
+from .stack import Stack
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DBN(Stack, Density):
+    """A deep belief network: an RBM over the top two layers, and directed layers below.
+
+    Args:
+        hidden_sizes: The size of each hidden layer, from the bottom up.
+        hidden: "auto" (binary), "binary", "spin", "gaussian" or "relu"; or one a layer.
+        rule: Any rule of the RBM, or one a layer.
+        activation: For layers that learn by "mse".
+        fine_tune: "wake_sleep" or None.
+        n_fine_tune_updates: By default, as many as the top layer had.
+        n_importance_draws: Upward draws for each row in the likelihood bound.
+
+    The training parameters, which all models share, are in docs/api.md.
+    """
+
+    rule: str | Sequence[str] = "pcd"
+    fine_tune: str | None = None
+    n_importance_draws: int = 32
+
+    _STATE: ClassVar[tuple[str, ...]] = (*Stack._STATE, "_net", "_top")
+    _FINE_TUNES: ClassVar[tuple[str | None, ...]] = ("wake_sleep", None)
+
+    def _train(self, source: Source, run: Run, **targets: Any) -> None:
+        *lower, top = self._greedy(source, run)
+        machines = [trained.machine for trained in lower]
+        net = BeliefNet(machines, list(machines))
+        if self.fine_tune and lower:
+            top_data = layerwise.lifted(source, machines, self.settings_)
+            net, top = self._wake_sleep(net, top, top_data, source, run)
+        self._net: BeliefNet = net
+        self._top: Trained = top
+
+    @property
+    def _widest(self) -> int:
+        return self._widest_of([*self._net.up, self._top.machine])
+
+    @property
+    def _n_features_out(self) -> int:
+        self._check_fitted()
+        return self._top.machine.layers[1].size
+
+    def _hidden_means(self, states: Tensor) -> Tensor:
+        return upward_means(
+            [*self._net.up, self._top.machine], self._activations, self._filled_features(states)
+        )
+
+    def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        stack = [*self._net.down, self._top.machine]
+        for machine, settings in zip(stack[::-1], self.settings_[::-1], strict=True):
+            hidden = activate(
+                machine, 0, settings.activations[0], machine.field_of_features(1, hidden)
+            )
+        return hidden, stack[0].precision
+
+    def to_torch(self) -> nn.Sequential:
+        """A copy of the upward pass, which maps `encode(X)` to `transform(X)`."""
+        self._check_fitted()
+        stack = [*self._net.up, self._top.machine]
+        names = list(map(network.hidden_activation, stack, self._activations))
+        return nn.Sequential(*network.encoder(stack, names).modules())
+
+    def log_partition(self) -> Estimate:
+        """log Z of the top RBM. The directed layers are normalised."""
+        self._check_fitted()
+        return self._top.log_partition()
+
+    def _log_marginals(
+        self, states: Tensor, variants: Tensor, log_scales: Tensor
+    ) -> tuple[Tensor, bool]:
+        if not self._net.up:
+            return log_marginals(self._top.conditional, states, variants, log_scales)
+        n_draws = parameters.whole("n_importance_draws", self.n_importance_draws, 1)
+        net, top = self._net.to(torch.float64), self._top.machine.to(torch.float64)
+        counters, guides = random.streams_of_rows(self._seed, states), states.clone()
+        if (gappy := states.isnan().any(1)).any():
+            guides[gappy] = self._first.conditional.draws(states[gappy], 0, 1)[:, 0].double()
+        # As many draws at once as fill a chunk, so that a single row is not slow.
+        together, results = max(1, min(n_draws, 2**19 // (len(states) * self._widest))), []
+        streams = random.split(counters, n_draws).view(len(states), n_draws)
+        for draws in torch.arange(n_draws).split(together):
+            which = draws % variants.shape[1]
+            rows, guide = variants[:, which].flatten(0, 1), guides.repeat_interleave(len(draws), 0)
+            guide = torch.where(rows.isnan(), guide, rows)
+            values = belief_bound.log_weights(net, top, rows, guide, streams[:, draws].flatten())
+            results.append(values.view(len(states), -1) + log_scales[:, which])
+        return belief_bound.log_mean_exp(torch.cat(results, 1)), True
+
+    def _sampler(
+        self, given: Tensor, temperature: float, n_sweeps: int, **condition: Any
+    ) -> Callable[[Tensor], Tensor]:
+        if not self._net.up:
+            return self._top.sampler(given, temperature, n_sweeps)
+        return ancestral_sampler(self._net, self._top, given, given[:, :0], temperature, n_sweeps)
+
+
+def ancestral_sampler(
+    net: BeliefNet,
+    top: Trained,
+    given: Tensor,
+    top_given: Tensor,
+    temperature: float,
+    n_sweeps: int,
+) -> Callable[[Tensor], Tensor]:
+    """Sample the top RBM, with `top_given` clamped, and then each layer below it in turn."""
+    if not given.isnan().all():
+        raise ValueError(
+            "A belief network cannot be sampled with `given`: its lower layers are directed. Use impute with n_draws, or an RBM or a DBM."
+        )
+    draw_top, size = top.sampler(top_given, temperature, n_sweeps), net.down[-1].layers[1].size
+    net = BeliefNet(net.up, [machine.at_temperature(temperature) for machine in net.down])
+
+    def draw(counters: Tensor) -> Tensor:
+        counters = counters.to(top.machine.device)
+        return ancestral.downward(net, draw_top(counters)[:, :size], counters)[0]
+
+    return draw

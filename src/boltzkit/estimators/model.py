@@ -1,0 +1,213 @@
+"""What all estimators share: training parameters, the course of a fit, and files."""
+
+import copy
+import hashlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from ..atomic import check_output
+from ..data import schema as schemas
+from ..data.columns import Label, Visible
+from ..data.containers import as_table, spans
+from ..data.order import RowOrder, check_weights
+from ..data.rows import Rows, Source
+from ..data.schema import Schema
+from ..kernels import random
+from ..learning import ranks
+from ..storage import FilePath
+from . import files, parameters
+from .parameters import RandomState
+from .run import Journal, Run, as_columns
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Model(BaseEstimator, ABC):
+    """Parameters left at None are chosen from the data, and shown in `settings_`."""
+
+    visible: Visible = "auto"
+    n_updates: int | None = None
+    batch_size: int | None = None
+    n_chains: int | None = None
+    n_sweeps: int | None = None
+    sampler: str = "auto"
+    optimizer: str = "auto"
+    learning_rate: float | None = None
+    momentum: float | None = None
+    centered: bool = True
+    l1: float | None = None
+    l2: float | None = None
+    checkpoint: FilePath | None = None
+    device: str = "auto"
+    random_state: RandomState = None
+    verbose: bool = False
+
+    # The attributes that make up a fitted model, and so its file.
+    _STATE: ClassVar[tuple[str, ...]] = ("_schema", "_seed", "_n_draws", "_history", "settings_")
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train from scratch. NaN cells are missing, and `y` is ignored."""
+        return self._fit(None, X, sample_weight)
+
+    def resume(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Finish the run in a loaded checkpoint. Give the data that `fit` was given."""
+        return (
+            self
+            if self.__sklearn_is_fitted__()
+            else self._fit(self._unfinished(), X, sample_weight)
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the model to one file, which `boltzkit.load` opens."""
+        check_output(path)
+        if not hasattr(self, "_journal"):
+            self._check_fitted()
+        names = ("_journal",) if hasattr(self, "_journal") else self._STATE
+        if ranks.mine() == 0:
+            files.save(self, {name: getattr(self, name) for name in names}, path)
+
+    @property
+    def history_(self) -> dict[str, list[Any]]:
+        """Figures from training, a list each. `pandas.DataFrame(history_)` lays them out."""
+        self._check_fitted()
+        return as_columns(self._history)
+
+    @property
+    def column_types_(self) -> dict[Label, str]:
+        self._check_fitted()
+        return {column.name: column.type for column in self._schema.columns}
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.column_types_)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = list(self.column_types_)
+        if not all(isinstance(name, str) for name in names):
+            raise AttributeError("The training columns had no names.")
+        return np.array(names, object)
+
+    @abstractmethod
+    def _train(self, source: Source, run: Run, **targets: Any) -> None:
+        """Set the fitted attributes that the subclass adds to `_STATE`."""
+
+    def _check_parameters(self) -> None:
+        """Refuse bad parameters before any data is read."""
+        parameters.chosen_settings(self.get_params())
+        parameters.device(self.device)
+
+    def _chosen(self, rule: str) -> dict[str, Any]:
+        return parameters.chosen_settings(self.get_params()) | {"rule": rule}
+
+    def _fit(self, journal: Journal | None, X: Any, sample_weight: Any, **targets: Any) -> Self:
+        self._check_parameters()
+        if self.checkpoint is not None:
+            check_output(self.checkpoint)
+        # The work is done on a copy, so a fit that fails leaves a fitted model as it was.
+        fresh = copy.copy(self)
+        fresh._seed = journal.seed if journal else ranks.agree(parameters.seed(self.random_state))
+        source = fresh._first_source(X, sample_weight)
+        fingerprint = _fingerprint(source, targets) if self.checkpoint is not None else ""
+        fresh._journal = journal or Journal(fresh._seed, fingerprint, ranks.count())
+        _check_resumable(fresh._journal, fingerprint)
+        path = self.checkpoint
+        run = Run(fresh._journal, self.verbose, None if path is None else lambda: fresh.save(path))
+        fresh._train(source, run, **targets)
+        fresh._history = run.journal.history
+        self._adopt(fresh)
+        if path is not None:
+            self.save(path)
+        return self
+
+    def _adopt(self, fresh: "Model") -> None:
+        state = {name: getattr(fresh, name) for name in self._STATE}
+        for name in ("_journal", "_learner"):
+            self.__dict__.pop(name, None)
+        self.__dict__.update(state)
+
+    def _first_source(self, X: Any, sample_weight: Any, partial: bool = False) -> Source:
+        table = as_table(X)
+        order = self._order(table.shape[0], sample_weight)
+        self._schema: Schema = schemas.infer(X, table, self.visible, order, partial)
+        self._n_draws = 0
+        return Source(Rows(self._schema, table), order, parameters.device(self.device))
+
+    def _order(self, n_rows: int, sample_weight: Any, *purpose: int) -> RowOrder:
+        weights = check_weights(sample_weight, n_rows)
+        return RowOrder(n_rows, weights, random.derive(self._seed, "order", *purpose))
+
+    def _rows(self, X: Any) -> Rows:
+        self._check_fitted()
+        return Rows(self._schema, as_table(X))
+
+    def _fresh_seed(self, random_state: RandomState) -> int:
+        """Each call gets new numbers. A seeded model repeats the whole series of calls."""
+        if random_state is not None or self.random_state is None:
+            return parameters.seed(random_state)
+        self._n_draws += 1
+        return random.derive(self._seed, "draw", self._n_draws)
+
+    def _unfinished(self) -> Journal:
+        if not hasattr(self, "_journal"):
+            raise NotFittedError(
+                "There is no run to resume. Use boltzkit.load(checkpoint).resume(X)."
+            )
+        return self._journal
+
+    def _restore(self, state: dict[str, Any], path: FilePath) -> None:
+        self.__dict__.update(
+            {name: state[name] for name in ("_journal", *self._STATE) if name in state}
+        )
+        if "_journal" in state:  # The file may have been moved since it was written.
+            self.checkpoint = path
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_history")
+
+    def _check_fitted(self) -> None:
+        if self.__sklearn_is_fitted__():
+            return
+        if hasattr(self, "_journal"):
+            raise NotFittedError(
+                "This is a checkpoint of an unfinished run. Finish it with resume(X), or with "
+                "`boltzkit fit --resume`."
+            )
+        raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+def _fingerprint(source: Source, targets: dict[str, Any]) -> str:
+    rows, digest = source.rows, hashlib.sha256()
+    for span in spans(len(rows), len(rows.schema.places)):
+        digest.update(np.nan_to_num(rows.codes(span).astype(float), nan=np.inf).tobytes())
+    for extra in (source.order.weights, *targets.values()):
+        if extra is not None:
+            digest.update(
+                pd.util.hash_array(
+                    np.ravel(extra.numpy() if isinstance(extra, torch.Tensor) else extra)
+                ).tobytes()
+            )
+    return digest.hexdigest()
+
+
+def _check_resumable(journal: Journal, fingerprint: str) -> None:
+    if journal.fingerprint != fingerprint:
+        raise ValueError(
+            "The checkpoint was made from other data. Resume with the same rows, targets and "
+            "weights, in the same order."
+        )
+    if journal.n_ranks != ranks.count():
+        raise ValueError(
+            f"The checkpoint was made by {journal.n_ranks} processes. Resume with as many."
+        )

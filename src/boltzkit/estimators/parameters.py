@@ -1,0 +1,138 @@
+"""Checks of what users pass."""
+
+import math
+import os
+import secrets
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..kernels import random
+from ..learning import ranks
+from ..learning.settings import OPTIMIZERS, SAMPLERS, Activations
+from ..models.activation import UNITS_OF
+
+RandomState = int | np.random.RandomState | np.random.Generator | None
+Activation = str | tuple[str | None, str | None] | None
+
+HIDDEN_TYPES = ("auto", "binary", "spin", "gaussian", "relu")
+_LEAST = {"n_updates": 0, "batch_size": 1, "n_chains": 1, "n_sweeps": 1}
+_MOST_ROWS_AT_ONCE = 2**20
+
+
+def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {limits}, but got {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, *, zero: bool = True, below: float = math.inf) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < below or (value == 0 and not zero):
+        limits = ("at least 0" if zero else "above 0") + (
+            "" if below == math.inf else f" and below {below}"
+        )
+        raise ValueError(f"{name} must be a number {limits}, but got {value!r}.")
+    return float(value)
+
+
+def one_of(name: str, value: Any, options: Collection[Any]) -> Any:
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in options:
+        raise ValueError(f"{name} must be one of {tuple(options)}, but got {value!r}.")
+    return value
+
+
+def sizes(hidden_sizes: Any, fewest: int) -> list[int]:
+    listed = [hidden_sizes] if isinstance(hidden_sizes, Integral) else hidden_sizes
+    if (
+        isinstance(listed, str)
+        or not isinstance(listed, Sequence | np.ndarray)
+        or len(listed) < fewest
+    ):
+        raise ValueError(
+            f"hidden_sizes must list {fewest} or more layer sizes, but got {hidden_sizes!r}."
+        )
+    return [whole("Each of hidden_sizes", size, 1) for size in listed]
+
+
+def for_each_layer(name: str, value: Any, options: Collection[str], n_layers: int) -> list[str]:
+    listed = list(value) if isinstance(value, list | tuple) else [value] * n_layers
+    if len(listed) != n_layers:
+        raise ValueError(
+            f"{name} lists {len(listed)} values for {n_layers} layers. Give one, or one a layer."
+        )
+    return [one_of(name, item, options) for item in listed]
+
+
+def activations(activation: Activation) -> Activations:
+    pair = activation if isinstance(activation, list | tuple) else (None, activation)
+    if len(pair) != 2:
+        raise ValueError(
+            f"activation must be a name or a (visible, hidden) pair, but got {activation!r}."
+        )
+    visible, hidden = (one_of("activation", name, (None, *UNITS_OF)) for name in pair)
+    return visible, hidden
+
+
+def chosen_settings(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The training settings that the user gave, checked. The rule is left to the caller."""
+    given = {
+        name: x
+        for name, x in parameters.items()
+        if not (x is None or (isinstance(x, str) and x == "auto"))
+    }
+    chosen: dict[str, Any] = {}
+    for name, least in _LEAST.items():
+        if name in given:
+            most = _MOST_ROWS_AT_ONCE if name in ("batch_size", "n_chains") else math.inf
+            chosen[name] = whole(name, given[name], least, most)
+    for name in ("learning_rate", "momentum", "l1", "l2"):
+        if name in given:
+            below = 1 if name == "momentum" else math.inf
+            chosen[name] = number(name, given[name], zero=name != "learning_rate", below=below)
+    for name, options in (
+        ("optimizer", OPTIMIZERS),
+        ("sampler", SAMPLERS),
+        ("centered", (True, False)),
+    ):
+        if name in given:
+            chosen[name] = one_of(name, given[name], options)
+    return chosen
+
+
+def seed(random_state: RandomState) -> int:
+    if random_state is None:
+        return secrets.randbits(63)
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(8)) >> 1
+    return random.derive(whole("random_state", random_state, 0))
+
+
+def device(name: Any) -> torch.device:
+    text = str(name)
+    if text in ("auto", "cpu"):
+        return torch.device("cpu")
+    if not text.startswith("cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', but got {name!r}.")
+    if not torch.cuda.is_available():
+        raise ValueError("device='cuda' needs a GPU and a CUDA build of PyTorch. Use device='cpu'.")
+    local = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if ranks.count() > 1 else "cuda"
+    return torch.device(local if text == "cuda" else text)
+
+
+def savable(value: Any) -> Any:
+    """A parameter as a model file can hold it."""
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None
+    if isinstance(value, range):
+        return tuple(value)
+    if hasattr(value, "toarray") or hasattr(value, "to_numpy"):
+        return value.toarray() if hasattr(value, "toarray") else value.to_numpy()
+    return str(value) if isinstance(value, os.PathLike | torch.device) else value

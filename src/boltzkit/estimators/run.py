@@ -1,0 +1,118 @@
+"""What surrounds the training loop: history, the progress bar and checkpoints."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from torch import Tensor
+
+from ..learning import loop, ranks
+from ..learning.loop import Measures, Stage
+
+SECONDS_A_CHECKPOINT = 30.0
+
+
+@dataclass(eq=False)
+class Journal:
+    """All that a run has done. A resumed run retraces its steps and skips the work found here."""
+
+    seed: int
+    fingerprint: str  # of the training data
+    n_ranks: int
+    done: dict[str, int] = field(default_factory=dict)  # updates, by stage
+    states: dict[str, list[dict[str, Tensor]]] = field(default_factory=dict)  # by stage and rank
+    figures: dict[str, float] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Run:
+    """The `Trainer` of an estimator. `save` writes a checkpoint, if the user wants them."""
+
+    def __init__(self, journal: Journal, verbose: bool, save: Callable[[], None] | None) -> None:
+        self.journal, self._verbose, self._save = journal, verbose and ranks.mine() == 0, save
+        self._interrupted, self._saved_at = False, time.monotonic()
+
+    def remember(self, name: str, compute: Callable[[], float]) -> float:
+        if name not in self.journal.figures:
+            self.journal.figures[name] = figure = ranks.agree(compute())
+            self.journal.history.append({"stage": name, "held_out_log_likelihood": figure})
+        return self.journal.figures[name]
+
+    def train(self, stage: Stage) -> None:
+        done = self.journal.done.get(stage.name, 0)
+        if done:
+            saved = self.journal.states[stage.name][ranks.mine()]
+            for name, tensor in stage.learner.state().items():
+                tensor.copy_(saved[name])
+            stage.learner.restored()
+        callbacks: list[loop.Callback] = [self._record]
+        with ExitStack() as stack:
+            if self._verbose and done < stage.n_updates:
+                callbacks.append(stack.enter_context(_progress_bar(stage, done)))
+            if self._save is not None:
+                stack.enter_context(self._deferring_interrupts())
+                callbacks.append(self._checkpoint)
+            loop.train(stage, callbacks, done)
+
+    def _record(self, stage: Stage, done: int, measures: Measures | None) -> None:
+        if measures is not None:
+            self.journal.history.append({"stage": stage.name, "update": done, **measures})
+
+    def _checkpoint(self, stage: Stage, done: int, measures: Measures | None) -> None:
+        if ranks.count() > 1 and measures is None:  # Ranks must agree, which costs a message.
+            return
+        late = time.monotonic() - self._saved_at >= SECONDS_A_CHECKPOINT
+        interrupted, late = ranks.agree((self._interrupted, late))
+        if interrupted or late or done == stage.n_updates or stage.should_stop():
+            state = {name: tensor.cpu().clone() for name, tensor in stage.learner.state().items()}
+            self.journal.done[stage.name], self.journal.states[stage.name] = (
+                done,
+                ranks.gather(state),
+            )
+        if (interrupted or late) and self._save is not None:
+            self._save()
+            self._saved_at = time.monotonic()
+        if interrupted:
+            raise KeyboardInterrupt
+
+    @contextmanager
+    def _deferring_interrupts(self) -> Iterator[None]:
+        """Ctrl-C waits for the end of the update, so that the checkpoint is consistent."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+        signal.signal(signal.SIGINT, lambda *_: setattr(self, "_interrupted", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def _progress_bar(stage: Stage, done: int) -> Iterator[loop.Callback]:
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
+    time_left = TimeRemainingColumn(elapsed_when_finished=True)
+    # Redrawn from the loop: a refresh thread would take the interpreter's lock from it.
+    with Progress(*columns, time_left, console=Console(stderr=True), auto_refresh=False) as bar:
+        task, drawn_at = bar.add_task(stage.name, total=stage.n_updates, completed=done), 0.0
+
+        def advance(stage: Stage, done: int, measures: Measures | None) -> None:
+            nonlocal drawn_at
+            if done == stage.n_updates or time.monotonic() - drawn_at > 0.2:
+                bar.update(task, completed=done, refresh=True)
+                drawn_at = time.monotonic()
+
+        yield advance
+
+
+def as_columns(history: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """A list for each figure, with NaN where a stage does not measure it."""
+    names = dict.fromkeys(name for entry in history for name in entry)
+    return {name: [entry.get(name, float("nan")) for entry in history] for name in names}

@@ -1,0 +1,131 @@
+"""What the deep models share: a stack of RBMs, trained greedily."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from ..data.rows import Source
+from ..kernels import random
+from ..learning import layerwise
+from ..learning.learner import Data, MachineLearner
+from ..learning.loop import Stage
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Settings
+from ..learning.trained import Trained, finish
+from ..learning.wake_sleep import WakeSleep
+from ..models import shapes
+from ..models.belief_net import BeliefNet
+from ..models.machine import Machine
+from ..units import Layer
+from . import hidden as hidden_layers
+from . import parameters
+from .inference import Transformer
+from .parameters import HIDDEN_TYPES, Activation
+from .run import Run
+
+_WAKE_SLEEP_SLOWER = 5  # than greedy training, whose result it must not wash away
+
+
+@dataclass(eq=False, repr=False)
+class Stack(Transformer):
+    hidden_sizes: Sequence[int] = (256, 256)
+    _: KW_ONLY
+    hidden: str | Sequence[str] = "auto"
+    rule: str | Sequence[str] = "cd"
+    activation: Activation = None
+    fine_tune: str | None = "backprop"
+    n_fine_tune_updates: int | None = None
+    fine_tune_learning_rate: float | None = None
+
+    _STATE: ClassVar[tuple[str, ...]] = (*Transformer._STATE, "_first")
+    _FINE_TUNES: ClassVar[tuple[str | None, ...]] = ("backprop", None)
+
+    def _layer_choices(self) -> list[dict[str, Any]]:
+        n_layers = len(parameters.sizes(self.hidden_sizes, 1))
+        rules = parameters.for_each_layer(
+            "rule", self.rule, LIKELIHOOD_RULES + RECONSTRUCTION_RULES, n_layers
+        )
+        visible, hidden = parameters.activations(self.activation)
+        # A layer's visible side is the hidden side of the one below.
+        pairs = [(visible, hidden), *[(hidden, hidden)] * (n_layers - 1)]
+        return [
+            self._chosen(rule) | ({"activations": pair} if rule == "mse" else {})
+            for rule, pair in zip(rules, pairs, strict=True)
+        ]
+
+    def _hidden_layers(self) -> list[Layer]:
+        sizes = parameters.sizes(self.hidden_sizes, 1)
+        kinds = parameters.for_each_layer("hidden", self.hidden, HIDDEN_TYPES, len(sizes))
+        activation = parameters.activations(self.activation)[1]
+        return [
+            hidden_layers.layer(size, kind, activation)
+            for size, kind in zip(sizes, kinds, strict=True)
+        ]
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._layer_choices()
+        sizes = [layer.size for layer in self._hidden_layers()]
+        for below, above in zip(sizes, sizes[1:], strict=False):
+            shapes.check_size(below, above)
+        parameters.one_of("fine_tune", self.fine_tune, self._FINE_TUNES)
+        if self.n_fine_tune_updates is not None:
+            parameters.whole("n_fine_tune_updates", self.n_fine_tune_updates, 0)
+        if self.fine_tune_learning_rate is not None:
+            parameters.number("fine_tune_learning_rate", self.fine_tune_learning_rate, zero=False)
+
+    def _greedy(self, source: Source, run: Run, depth: int | None = None) -> list[Trained]:
+        """Train the first `depth` layers, or all."""
+        hidden, chosen = self._hidden_layers()[:depth], self._layer_choices()[:depth]
+        stack, settings = layerwise.fit_stack(
+            self._schema.layer, hidden, chosen, source, run, self._seed
+        )
+        self.settings_: list[Settings] = settings
+        if stack:
+            self._first: Trained = stack[0]
+        return stack
+
+    def _wake_sleep(
+        self, net: BeliefNet, top: Trained, top_data: Data, source: Source, run: Run
+    ) -> tuple[BeliefNet, Trained]:
+        greedy = self.settings_[-1]
+        n_updates = (
+            greedy.n_updates if self.n_fine_tune_updates is None else self.n_fine_tune_updates
+        )
+        rate = self.fine_tune_learning_rate or greedy.learning_rate / _WAKE_SLEEP_SLOWER
+        rule = "cd" if greedy.rule in ("cd", *RECONSTRUCTION_RULES) else "pcd"
+        settings = replace(
+            greedy,
+            rule=rule,
+            learning_rate=rate,
+            activations=(None, None),
+            n_sweeps=self.n_sweeps or 10,
+        )
+        seed = random.derive(self._seed, "wake-sleep")
+        top_learner = MachineLearner(top.machine.copy(), settings, top_data, seed)
+        top_learner.start_chains_at(top.chains)
+        net = BeliefNet([x.copy() for x in net.up], [x.copy() for x in net.down])
+        bottom = self._first.machine if source.gaps_a_row is not None and net.up else None
+        learner = WakeSleep(net, top_learner, bottom, seed)
+        run.train(
+            Stage("Wake-sleep", learner, source.batches(settings.batch_size), n_updates, rate)
+        )
+        return net, finish(top_learner, top_data, seed)
+
+    @property
+    def _bottom(self) -> Trained:
+        self._check_fitted()
+        return self._first
+
+    @property
+    def _activations(self) -> list[str | None]:
+        return [settings.activations[1] for settings in self.settings_]
+
+    def encode(self, X: Any) -> Any:
+        """The rows as the first layer sees them: scaled, one-hot, and with gaps filled."""
+        return self._map_states(X, self._filled_features).astype("float32")
+
+    @staticmethod
+    def _widest_of(machines: Sequence[Machine]) -> int:
+        return max(machine.units.width for machine in machines)

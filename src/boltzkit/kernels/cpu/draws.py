@@ -1,0 +1,85 @@
+"""Draws from each kind of unit, given its field."""
+
+from typing import Any
+
+from .events import Array
+from .functions import Floats, exp, normal_quantile
+from .launch import inline
+from .simd import (
+    LANES,
+    bits,
+    count_bits,
+    largest,
+    last,
+    leading,
+    load,
+    running_sum,
+    splat,
+    sqrt,
+    store,
+    where,
+)
+
+_NEVER = -1e30
+
+
+@inline
+def mix(base: Array, at: int, count: int, beta: Any, model: Floats) -> Floats:
+    """(1 - beta) base + beta model: a field or a precision on the annealing path."""
+    if beta == 1:
+        return model
+    start = load(base, at, count)
+    return start + beta * (model - start)
+
+
+@inline
+def two_valued(field: Floats, u: Floats, low: Any) -> Floats:
+    """`low` or 1, with odds exp((1 - low) field): `low` is 0 for a bit and -1 for a spin."""
+    return where(u + u * exp((low - 1) * field) < 1, 1, low)
+
+
+@inline
+def gaussian(field: Floats, precision: Floats, u: Floats, old: Floats, overshoot: Any) -> Floats:
+    variance = 1 / precision
+    mean = field * variance
+    noise = sqrt(variance * (1 - overshoot * overshoot)) * normal_quantile(u)
+    return mean + overshoot * (mean - old) + noise
+
+
+@inline
+def peak(values: Array, size: int) -> Any:
+    top = splat(_NEVER)
+    for j in range(0, size, LANES):
+        x = where(leading(size - j), load(values, j, LANES), _NEVER)
+        top = where(top < x, x, top)
+    return largest(top)
+
+
+@inline
+def cumulate(logits: Array, size: int, top: Any, scale: Any, out: Array) -> Any:
+    """Write the running sums of exp(scale (logit - top)), and return the last.
+
+    Both arrays are padded to whole vectors.
+    """
+    sums = splat(0)
+    for j in range(0, size, LANES):
+        odds = where(leading(size - j), exp(scale * (load(logits, j, LANES) - top)), 0)
+        sums = running_sum(odds) + last(sums)
+        store(out, j, LANES, sums)
+    return last(sums)
+
+
+@inline
+def pick(sums: Array, size: int, target: Any) -> int:
+    """The first category whose running sum reaches `target`."""
+    below = 0
+    for j in range(0, size, LANES):
+        below += count_bits(bits(load(sums, j, LANES) < target))
+    return min(below, size - 1)
+
+
+@inline
+def category(field: Array, base: Array, at: int, size: int, beta: Any, u: Any, work: Array) -> int:
+    for j in range(0, size, LANES):
+        store(work, j, LANES, mix(base, at + j, size - j, beta, load(field, at + j, size - j)))
+    return pick(work, size, u * cumulate(work, size, peak(work, size), 1, work))

@@ -1,0 +1,117 @@
+"""Sparse rows as lists of events, and the one loop that multiplies them by a matrix.
+
+An event is a field column and an amount: the value of an active unit, or the change of one
+that flipped. Multiplying by the weights is then adding up a few of their rows.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..layout import CATEGORICAL
+from .launch import Kernel, count_tasks, inline, routine, share
+from .simd import LANES, bits, load, lowest_bit, splat, store
+
+TILE = 4 * LANES  # columns that are summed in registers; a tile's rows stay in the L2 cache
+
+Array = np.ndarray
+
+
+@Kernel
+def _pack(task: int, n_tasks: int, arguments: Any) -> None:
+    matrix, transpose, tiles = arguments
+    n_rows, stride = tiles.shape[1], matrix.shape[1]
+    width = len(matrix) if transpose else stride
+    begin, end = share(task, n_tasks, n_rows)
+    for tile in range(len(tiles)):
+        left = min(TILE, width - tile * TILE)
+        for row in range(begin, end):
+            target = (tile * n_rows + row) * TILE
+            for j in range(0, TILE, LANES):
+                count = 0 if transpose else left - j
+                store(tiles, target + j, LANES, load(matrix, row * stride + tile * TILE + j, count))
+            if transpose:
+                for j in range(left):
+                    tiles[tile, row, np.uint64(j)] = matrix[np.uint64(tile * TILE + j), row]
+
+
+def pack(matrix: Tensor, transpose: bool = False) -> Array:
+    """The matrix as [tile, row, column in tile], aligned to cache lines and padded with zeros."""
+    n_rows, width = matrix.shape[::-1] if transpose else matrix.shape
+    tiles = torch.empty(-(-width // TILE), n_rows, TILE, dtype=torch.float32).numpy()
+    _pack(count_tasks(8 * tiles.size, n_rows), (matrix.contiguous().numpy(), transpose, tiles))
+    return tiles
+
+
+@inline
+def add_rows(
+    tiles: Array, tile: int, columns: Array, amounts: Array, begin: int, end: int,
+    source: Array, target: Array,
+) -> None:  # fmt: skip
+    """target = source + sum of amount * row, over the events from `begin` to `end`, in a tile."""
+    at = tile * TILE
+    left = len(target) - at
+    a, b = load(source, at, left), load(source, at + 16, left - 16)
+    c, d = load(source, at + 32, left - 32), load(source, at + 48, left - 48)
+    rows = tiles[tile]
+    for event in range(np.uint64(begin), np.uint64(end)):
+        row, amount = columns[event] * TILE, splat(amounts[event])
+        a = a + amount * load(rows, row, LANES)
+        b = b + amount * load(rows, row + 16, LANES)
+        c = c + amount * load(rows, row + 32, LANES)
+        d = d + amount * load(rows, row + 48, LANES)
+    store(target, at, left, a)
+    store(target, at + 16, left - 16, b)
+    store(target, at + 32, left - 32, c)
+    store(target, at + 48, left - 48, d)
+
+
+@inline
+def list_nonzero(
+    values: Array, begin: int, end: int, shift: int, columns: Array, amounts: Array, count: int
+) -> int:
+    """Append an event at column `shift + i` for each nonzero `values[i]`. Returns the count."""
+    for at in range(begin, end, 64):
+        nonzero = 0
+        for j in range(0, 64, LANES):
+            nonzero |= bits(load(values, at + j, end - at - j) != 0) << j
+        while nonzero:
+            i = at + lowest_bit(nonzero)
+            columns[np.uint64(count)] = shift + i
+            amounts[np.uint64(count)] = values[np.uint64(i)]
+            count += 1
+            nonzero &= nonzero - 1
+    return count
+
+
+@routine
+def list_active(
+    blocks: Array, starts: Array, state: Array, begin: int, end: int,
+    columns: Array, amounts: Array, count: int,
+) -> int:  # fmt: skip
+    """Append the events of the units from `begin` to `end`, with columns counted from theirs."""
+    for block in range(len(blocks)):
+        low, high = max(begin, blocks[block, 1]), min(end, blocks[block, 2])
+        if blocks[block, 0] == CATEGORICAL:
+            for unit in range(low, high):
+                columns[count] = starts[unit] - starts[begin] + int(state[unit])
+                amounts[count] = 1
+                count += 1
+        elif low < high:
+            shift = starts[low] - starts[begin] - low
+            count = list_nonzero(state, low, high, shift, columns, amounts, count)
+    return count
+
+
+def event_buffers(n_tasks: int, size: int) -> tuple[Array, Array]:
+    """Room for the columns and amounts of `size` events in each task."""
+    return np.empty((n_tasks, size), np.int32), np.empty((n_tasks, size), np.float32)
+
+
+def rows_at_once(n_rows: int, n_tasks: int, events_a_row: int) -> int:
+    """How many rows share a pass over the weights: many, while their events stay small."""
+    mine = max(1, -(-n_rows // n_tasks))
+    most = min(256, max(16, 2**20 // events_a_row))
+    return -(-mine // -(-mine // most))

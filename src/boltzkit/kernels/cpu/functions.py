@@ -1,0 +1,62 @@
+"""Elementary functions of vectors. A call to libm would handle one lane at a time."""
+
+from typing import Any
+
+from .launch import inline
+from .simd import as_floats, as_words, last, running_sum, splat, sqrt, to_floats, where
+
+Floats = Any  # a `simd.FLOATS` vector, which exists only in compiled code
+
+_ROUNDER = 1.5 * 2.0**23  # adding it leaves a float32's nearest integer in its low bits
+_LOG_2 = 0.6931471805599453
+_EXP_SERIES = (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0)
+_ATANH_SERIES = (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0)
+# Giles, "Approximating the erfinv function" (2010), single precision.
+_ERFINV_CENTRE = (
+    2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
+    -0.00125372503, -0.00417768164, 0.246640727, 1.50140941,
+)  # fmt: skip
+_ERFINV_TAIL = (
+    -0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+    -0.0076224613, 0.00943887047, 1.00167406, 2.83297682,
+)  # fmt: skip
+
+
+@inline
+def _polynomial(x: Floats, coefficients: tuple[float, ...]) -> Floats:
+    value = splat(coefficients[0])
+    for coefficient in coefficients[1:]:
+        value = value * x + coefficient
+    return value
+
+
+@inline
+def total(x: Floats) -> float:
+    return last(running_sum(x))
+
+
+@inline
+def exp(x: Floats) -> Floats:
+    """Relative error under 1e-5. The argument is clipped to [-60, 60]."""
+    x = where(x < -60, -60, x)
+    x = where(x < 60, x, 60)
+    rounded = x * (1 / _LOG_2) + _ROUNDER
+    rest = x - (rounded - _ROUNDER) * _LOG_2
+    return as_floats(as_words(_polynomial(rest, _EXP_SERIES)) + (as_words(rounded) << 23))
+
+
+@inline
+def log(x: Floats) -> Floats:
+    """For positive normal numbers: x = 2^e m, with m between sqrt(1/2) and sqrt(2)."""
+    biased = (as_words(x) + 0x004AFB0D) >> 23
+    mantissa = as_floats(as_words(x) - (biased << 23) + 0x3F800000)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return (to_floats(biased) - 127) * _LOG_2 + ratio * _polynomial(ratio * ratio, _ATANH_SERIES)
+
+
+@inline
+def normal_quantile(u: Floats) -> Floats:
+    w = 0 - log(4 * u * (1 - u))
+    centre = _polynomial(w - 2.5, _ERFINV_CENTRE)
+    tail = _polynomial(sqrt(w) - 3, _ERFINV_TAIL)
+    return where(w < 5, centre, tail) * (2 * u - 1) * 2**0.5

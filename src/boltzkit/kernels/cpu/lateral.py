@@ -1,0 +1,126 @@
+"""Event-driven sweeps of one layer whose units are coupled to each other.
+
+Units are redrawn in turn, and one that changes adds its row of couplings to the chain's
+fields. A group of chains visits each unit together, so that its rows are fetched once.
+"""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..layout import CATEGORICAL, SPIN
+from . import annealing, draws
+from .events import Array
+from .functions import log
+from .job import REFRESH, Job, publish
+from .launch import Kernel, inline, share
+from .random import key_at, uniforms
+from .simd import LANES, first, load, store
+
+_CHAINS_AT_ONCE = 64
+
+
+def coupled_runs(couplings: Tensor, starts: Array) -> tuple[Array, Array]:
+    """For each unit, the runs of columns that it is coupled to, in whole vectors.
+
+    Returns where each unit's runs begin in the list, and the list of (first, end) columns.
+    """
+    nonzero = couplings.numpy() != 0
+    vectors = np.logical_or.reduceat(nonzero, np.arange(0, len(nonzero), LANES), axis=1)
+    vectors = np.logical_or.reduceat(vectors, starts[:-1], axis=0)
+    units, places = np.nonzero(np.diff(vectors, axis=1, prepend=False, append=False))
+    runs = np.minimum(places * LANES, len(nonzero)).reshape(-1, 2)
+    return np.searchsorted(units[::2], np.arange(len(starts))), runs
+
+
+@inline
+def _redraw_category(
+    job: Job, chain: int, unit: int, key: Any, beta: Any, base: Array, work: Array,
+    couplings: Array, runs: Array,
+) -> None:  # fmt: skip
+    state, field = job.states[chain], job.fields[chain]
+    at, size, old = job.starts[unit], job.starts[unit + 1] - job.starts[unit], int(state[unit])
+    new = draws.category(field, base, at, size, beta, first(uniforms(key, unit)), work)
+    if new != old:
+        state[unit] = new
+        gained, lost = couplings[at + new], couplings[at + old]
+        for run in range(len(runs)):
+            end = runs[run, 1]
+            for j in range(runs[run, 0], end, LANES):
+                change = load(gained, j, end - j) - load(lost, j, end - j)
+                store(field, j, end - j, load(field, j, end - j) + change)
+
+
+@inline
+def _redraw_two_valued(
+    job: Job, chain: int, block: int, key: Any, beta: Any, base: Array, work: Array,
+    couplings: Array, run_starts: Array, runs: Array,
+) -> None:  # fmt: skip
+    state, field = job.states[chain], job.fields[chain]
+    low, high = job.blocks[block, 1], job.blocks[block, 2]
+    off = np.float32(-1 if job.blocks[block, 0] == SPIN else 0)
+    # The fields that would turn each unit on do not depend on the state: vectorise them.
+    for unit in range(low, high, LANES):
+        u = uniforms(key, unit)
+        store(work, unit - low, LANES, log(u / (1 - u)) / (1 - off))
+    for unit in range(low, high):
+        at = job.starts[unit]
+        x = field[at] if beta == 1 else base[at] + beta * (field[at] - base[at])
+        change = (np.float32(1) if x > work[unit - low] else off) - state[unit]
+        if change != 0 and (len(job.free) == 0 or job.free[chain, unit] != 0):
+            state[unit] += change
+            row = couplings[at]
+            for run in range(run_starts[unit], run_starts[unit + 1]):
+                end = runs[run, 1]
+                for j in range(runs[run, 0], end, LANES):
+                    moved = load(field, j, end - j) + change * load(row, j, end - j)
+                    store(field, j, end - j, moved)
+
+
+@Kernel
+def sweep_lateral(task: int, n_tasks: int, arguments: Any) -> None:
+    couplings, run_starts, runs = arguments[:3]
+    job = Job(*arguments[3:])
+    blocks, starts, work, components = job.blocks, job.starts, job.work[task], job.components[task]
+    annealed, side = len(job.betas) > 0, np.int64(0)
+    begin, end = share(task, n_tasks, len(job.states))
+    group = min(len(components), _CHAINS_AT_ONCE)
+    for top in range(begin, end, group):
+        n_chains = min(group, end - top)
+        for sweep in range(job.n_sweeps):
+            if sweep % REFRESH == 0:
+                publish(job, task, top, n_chains, side, side, np.bool_(True))
+            if annealed:
+                annealing.refresh_logits(job, task, top, n_chains)
+                for chain in range(top, top + n_chains):
+                    state = job.states[chain]
+                    twice = annealing.dot(blocks, starts, state, job.edges, job.fields[chain])
+                    twice += annealing.dot(blocks, starts, state, job.edges, job.bias)
+                    components[chain - top] = annealing.step(job, chain, sweep, twice / 2, work)
+            for block in range(len(blocks)):
+                categorical = blocks[block, 0] == CATEGORICAL
+                low = blocks[block, 1]
+                for unit in range(low, blocks[block, 2] if categorical else low + 1):
+                    for chain in range(top, top + n_chains):
+                        key = key_at(job.counters[chain], sweep)
+                        beta = annealing.beta_of(job, chain, sweep) if annealed else np.float32(1)
+                        base = job.base[components[chain - top]]
+                        if not categorical:
+                            _redraw_two_valued(
+                                job,
+                                chain,
+                                block,
+                                key,
+                                beta,
+                                base,
+                                work,
+                                couplings,
+                                run_starts,
+                                runs,
+                            )
+                        elif len(job.free) == 0 or job.free[chain, unit] != 0:
+                            mine = runs[run_starts[unit] : run_starts[unit + 1]]
+                            _redraw_category(
+                                job, chain, unit, key, beta, base, work, couplings, mine
+                            )

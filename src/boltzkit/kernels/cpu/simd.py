@@ -1,0 +1,214 @@
+"""Sixteen-lane vectors for Numba.
+
+LLVM maps them to whatever the processor has (AVX-512, AVX2, NEON). Unlike loops left to the
+auto-vectoriser, they stay in registers across iterations, and a scalar operand takes the
+lanes' type, so nothing slips into float64.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+_INT = ir.IntType(32)
+_INDICES = ir.VectorType(_INT, LANES)
+
+
+class Vector(types.Type):
+    def __init__(self, lane: types.Type) -> None:
+        self.lane = lane
+        super().__init__(name=f"Vector({lane})")
+
+
+FLOATS, WORDS, FLAGS = Vector(types.float32), Vector(types.uint32), Vector(types.boolean)
+_LLVM = {
+    FLOATS: ir.VectorType(ir.FloatType(), LANES),
+    WORDS: _INDICES,
+    FLAGS: ir.VectorType(ir.IntType(1), LANES),
+}
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, _LLVM[vector])
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+    first = builder.insert_element(empty, scalar, _INT(0))
+    return builder.shuffle_vector(first, empty, _INDICES(None))
+
+
+def _widen(context: Any, builder: Any, value: Any, given: types.Type, wanted: Vector) -> Any:
+    if given == wanted:
+        return value
+    return _broadcast(builder, context.cast(builder, value, given, wanted.lane))
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _binary(operation: Any, emit: dict[Vector, Callable[..., Any]], flags: bool = False) -> None:
+    @type_callable(operation)
+    def infer(context: Any) -> Any:
+        def typer(left: Any, right: Any) -> Any:
+            vector = left if isinstance(left, Vector) else right
+            return (FLAGS if flags else vector) if vector in emit else None
+
+        return typer
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = next(given for given in signature.args if isinstance(given, Vector))
+        pairs = zip(values, signature.args, strict=True)
+        return emit[vector](builder, *(_widen(context, builder, *pair, vector) for pair in pairs))
+
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(operation, *operands)(lower)
+
+
+def _fusable(name: str) -> Callable[..., Any]:
+    return lambda builder, x, y: getattr(builder, name)(x, y, flags=("contract",))
+
+
+_Builder = ir.IRBuilder
+_binary(operator.add, {FLOATS: _fusable("fadd"), WORDS: _Builder.add})
+_binary(operator.sub, {FLOATS: _fusable("fsub"), WORDS: _Builder.sub})
+_binary(operator.mul, {FLOATS: _fusable("fmul"), WORDS: _Builder.mul})
+_binary(operator.truediv, {FLOATS: _Builder.fdiv})
+_binary(operator.xor, {WORDS: _Builder.xor})
+_binary(operator.rshift, {WORDS: _Builder.lshr})
+_binary(operator.lshift, {WORDS: _Builder.shl})
+_binary(operator.ne, {FLOATS: lambda b, x, y: b.fcmp_unordered("!=", x, y)}, flags=True)
+_binary(operator.lt, {FLOATS: lambda b, x, y: b.fcmp_ordered("<", x, y)}, flags=True)
+
+
+def _unary(given: Vector, result: Any, emit: Callable[[Any, Any], Any]) -> Any:
+    def define(typing: Any, vector: Any) -> Any:
+        return result(given), lambda context, builder, signature, values: emit(builder, values[0])
+
+    return intrinsic(define)
+
+
+def _running_sum(builder: Any, vector: Any) -> Any:
+    for shift in (1, 2, 4, 8):
+        sources = _INDICES([lane - shift if lane >= shift else LANES for lane in range(LANES)])
+        vector = builder.fadd(vector, builder.shuffle_vector(vector, vector.type(None), sources))
+    return vector
+
+
+def _largest(builder: Any, vector: Any) -> Any:
+    for shift in (8, 4, 2, 1):
+        other = builder.shuffle_vector(vector, vector, _INDICES([i ^ shift for i in range(LANES)]))
+        vector = builder.select(builder.fcmp_ordered("<", vector, other), other, vector)
+    return builder.extract_element(vector, _INT(0))
+
+
+as_words = _unary(FLOATS, WORDS, lambda b, x: b.bitcast(x, _LLVM[WORDS]))
+as_floats = _unary(WORDS, FLOATS, lambda b, x: b.bitcast(x, _LLVM[FLOATS]))
+to_floats = _unary(WORDS, FLOATS, lambda b, x: b.sitofp(x, _LLVM[FLOATS]))
+sqrt = _unary(FLOATS, FLOATS, lambda b, x: _call(b, "llvm.sqrt.v16f32", x.type, x))
+running_sum = _unary(FLOATS, FLOATS, _running_sum)
+largest = _unary(FLOATS, types.float32, _largest)
+first = _unary(FLOATS, types.float32, lambda b, x: b.extract_element(x, _INT(0)))
+last = _unary(FLOATS, types.float32, lambda b, x: b.extract_element(x, _INT(LANES - 1)))
+bits = _unary(FLAGS, types.int64, lambda b, x: b.zext(b.bitcast(x, ir.IntType(16)), ir.IntType(64)))
+
+
+@intrinsic
+def lane_numbers(typing: Any) -> Any:
+    return WORDS(), lambda *_: _INDICES(list(range(LANES)))
+
+
+@intrinsic
+def splat(typing: Any, scalar: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _widen(context, builder, values[0], scalar, FLOATS)
+
+    return FLOATS(scalar), emit
+
+
+@intrinsic
+def where(typing: Any, flags: Any, if_set: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        x, y = (_widen(context, builder, values[i], signature.args[i], FLOATS) for i in (1, 2))
+        return builder.select(values[0], x, y)
+
+    return FLOATS(flags, if_set, otherwise), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The position of the lowest set bit."""
+    return types.int64(types.int64), lambda c, b, s, values: b.cttz(values[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda c, builder, s, values: builder.ctpop(values[0])
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.bitcast(builder.gep(data, [values[1]]), _LLVM[FLOATS].as_pointer())
+
+
+def _leading_lanes(builder: Any, count: Any) -> Any:
+    count = _broadcast(builder, builder.trunc(count, _INT))
+    return builder.icmp_signed("<", _INDICES(list(range(LANES))), count)
+
+
+def _is_floats(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+
+
+@intrinsic
+def leading(typing: Any, count: Any) -> Any:
+    """Flags that are set in the first `count` lanes."""
+    return FLAGS(types.int64), lambda c, builder, s, values: _leading_lanes(builder, values[0])
+
+
+@intrinsic
+def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Up to `count` values from a flat offset. Lanes past them are zero, and are not read."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, floats = _address(context, builder, signature, values), _LLVM[FLOATS]
+        result = cgutils.alloca_once(builder, floats)
+        is_whole = builder.icmp_signed(">=", values[2], values[2].type(LANES))
+        with builder.if_else(is_whole, likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(address, align=4), result)
+            with part:
+                operands = address, _INT(4), _leading_lanes(builder, values[2]), floats(None)
+                loaded = _call(builder, "llvm.masked.load.v16f32.p0", floats, *operands)
+                builder.store(loaded, result)
+        return builder.load(result)
+
+    return (FLOATS(array, types.int64, types.int64), emit) if _is_floats(array) else None
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
+    """Write up to `count` lanes at a flat offset."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values)
+        is_whole = builder.icmp_signed(">=", values[2], values[2].type(LANES))
+        with builder.if_else(is_whole, likely=True) as (whole, part):
+            with whole:
+                builder.store(values[3], address, align=4)
+            with part:
+                operands = values[3], address, _INT(4), _leading_lanes(builder, values[2])
+                _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), *operands)
+        return context.get_dummy_value()
+
+    signature = types.none(array, types.int64, types.int64, FLOATS)
+    return (signature, emit) if _is_floats(array) else None

@@ -1,0 +1,24 @@
+"""How a kernel is told about units and temperatures."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+BINARY, SPIN, CATEGORICAL, GAUSSIAN, RELU = range(5)
+
+
+class Layout(NamedTuple):
+    """A row of states has a value a unit; a row of fields has a column for each category too."""
+
+    blocks: np.ndarray  # int64 rows of (kind, first unit, one past the last unit)
+    starts: np.ndarray  # int64: the first field column of each unit, then the total width
+
+
+class Path(NamedTuple):
+    """The temperatures of a run, and the mixture of independent units at its hot end."""
+
+    betas: Tensor  # float64 [sweeps + 1, rungs]: chain c is on rung c % rungs
+    fields: Tensor  # [component, column]
+    precision: Tensor
+    offsets: Tensor  # each component's log share less its log-normaliser

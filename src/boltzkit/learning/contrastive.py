@@ -1,0 +1,173 @@
+"""The likelihood gradient: averages under the data less averages under the model."""
+
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..models.machine import Machine
+from ..sampling import gibbs, tempering
+from ..sampling.enumeration import MOST_STATES, enumerate_machine
+from ..sampling.jumps import jump, near_rows
+from . import ranks
+from .ascent import Direction
+from .loop import Batch, Measures
+from .mixture import fit_to_rows
+from .settings import Settings
+
+_SWEEPS_A_JUMP, _USEFUL_ACCEPTANCE, _PATIENCE = 5, 0.01, 20
+
+
+def _partner(machine: Machine, states: Tensor, field: Tensor | None = None) -> Tensor:
+    """The features that the first layer's states are multiplied by in the energy."""
+    if machine.is_lateral:
+        return machine.layers[0].features(states)
+    return machine.mean(1, machine.field(0, states) if field is None else field)
+
+
+def _means(machine: Machine, states: Tensor, partner: Tensor) -> Tensor:
+    sums = partner.sum(0)
+    if not machine.is_lateral:
+        sums = torch.cat([machine.layers[0].total(states), sums])
+    return sums / len(states)
+
+
+def _mean_squares(first: Tensor) -> Tensor:
+    return first.square().mean(0)
+
+
+def contrast(
+    machine: Machine, data: Tensor, model: Tensor, model_field: Tensor | None = None
+) -> Direction:
+    """<f f'>_data - <f f'>_model from states of the first layer, each over its own rows."""
+    first = machine.layers[0]
+    data_partner, model_partner = _partner(machine, data), _partner(machine, model, model_field)
+    means = _means(machine, data, data_partner)
+    signed = data.new_empty(len(data) + len(model), data_partner.shape[1])
+    torch.mul(data_partner, 1 / len(data), out=signed[: len(data)])
+    torch.mul(model_partner, -1 / len(model), out=signed[len(data) :])
+    squares = None
+    if not first.is_discrete:
+        squares = _mean_squares(first.features(data)) - _mean_squares(first.features(model))
+    return Direction(
+        first.correlate(torch.cat([data, model]), signed),
+        means - _means(machine, model, model_partner),
+        means,
+        lambda side: data_partner if side else first.features(data),
+        squares,
+    )
+
+
+class Contrastive:
+    """CD-k (Hinton 2002): the model's side comes from chains that start at the data."""
+
+    def __init__(self, machine: Machine, settings: Settings) -> None:
+        self.machine, self.settings = machine, settings
+        self.samples = torch.empty(0)
+
+    def direction(self, number: int, data: Tensor, batch: Batch) -> Direction:
+        chains = gibbs.init(self.machine, data, batch.counters)
+        gibbs.step(self.machine, chains, self.settings.n_sweeps, overshoot=0)
+        self.samples = chains.states[:, self.machine.span(0)]
+        return contrast(self.machine, data, self.samples)
+
+    def measure(self, data: Tensor) -> Measures:
+        return {}
+
+    def state(self) -> dict[str, Tensor]:
+        return {}
+
+
+class Persistent:
+    """PCD-k (Tieleman 2008): the chains persist, and jumps or tempering carry them across modes.
+
+    `rows` are typical visible rows. The mixture that jumps and tempering need is fitted to them.
+    """
+
+    def __init__(self, machine: Machine, settings: Settings, rows: Tensor, seed: int) -> None:
+        self.machine, self.settings = machine, settings
+        self.n_rungs = tempering.N_RUNGS if settings.sampler == "tempering" else 1
+        first, count = (n * self.n_rungs for n in ranks.share(settings.n_chains))
+        counters = random.streams(random.derive(seed, "chains"), count, first, machine.device)
+        self.chains = gibbs.init(
+            machine, rows[torch.arange(first, first + count) % len(rows)], counters
+        )
+        gibbs.step(machine, self.chains)
+        self.base = None if settings.sampler == "gibbs" else fit_to_rows(machine, rows, seed)
+        self.acceptance = torch.zeros((), dtype=torch.float32)  # on the host, which reads it
+
+    def _is_time_to_jump(self, number: int) -> bool:
+        """A jump costs about five sweeps. Jump that often only while jumps are accepted."""
+        shortest = -(-_SWEEPS_A_JUMP // self.settings.n_sweeps)
+        useful = self.acceptance.item() >= _USEFUL_ACCEPTANCE
+        return number % (shortest if useful else shortest * _PATIENCE) == 0
+
+    @property
+    def samples(self) -> Tensor:
+        """The first layer of the chains at the machine's own temperature."""
+        return self.chains.states[:: self.n_rungs, self.machine.span(0)]
+
+    def direction(self, number: int, data: Tensor, batch: Batch) -> Direction:
+        machine, n_sweeps = self.machine, self.settings.n_sweeps
+        if self.base is not None and self.n_rungs > 1:
+            tempering.step(machine, self.base, self.chains, tempering.ladder(), n_sweeps)
+            return contrast(machine, data, self.samples)
+        if self.base is not None and self._is_time_to_jump(number):
+            moved = jump(machine, near_rows(machine, self.base, data), self.chains)
+            self.acceptance.lerp_(moved.float().mean().cpu(), 0.2)
+        field = gibbs.step(machine, self.chains, n_sweeps, first_side=0).field
+        return contrast(machine, data, self.samples, field)
+
+    def measure(self, data: Tensor) -> Measures:
+        model, seen = (self.machine.log_marginal(x).mean() for x in (self.samples, data))
+        return {"free_energy_gap": float(model - seen)}
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            "chains": self.chains.states,
+            "counters": self.chains.counters,
+            "acceptance": self.acceptance,
+        }
+
+
+class Exact:
+    """The model's side by enumerating the smaller layer."""
+
+    def __init__(self, machine: Machine) -> None:
+        small = enumerate_machine(machine)
+        if small is None:
+            raise ValueError(
+                f"rule='exact' needs a discrete layer with at most {MOST_STATES:,} states "
+                "(20 binary units). Use fewer units, or rule='pcd'."
+            )
+        self.machine, self.enumeration = machine, small
+
+    def direction(self, number: int, data: Tensor, batch: Batch) -> Direction:
+        machine, first, side = self.machine, self.machine.layers[0], self.enumeration.side
+        partner = _partner(machine, data)
+        means = _means(machine, data, partner)
+        weights, bias = first.correlate(data, partner / len(data)), means.clone()
+        squares = None if first.is_discrete else _mean_squares(first.features(data))
+        probabilities, done = (
+            self.enumeration.log_marginals().log_softmax(0).clamp_(min=-50).exp_(),
+            0,
+        )
+        for states in self.enumeration.chunks():
+            p, done = probabilities[done : done + len(states)], done + len(states)
+            if side:
+                left, right = machine.mean(0, machine.field(1, states)), states
+            else:
+                left, right = first.features(states), _partner(machine, states)
+            weights.addmm_(left.T, right * p[:, None], alpha=-1)
+            bias -= p @ (left if machine.is_lateral else torch.cat([left, right], 1))
+            if squares is not None:
+                precision = machine.precision[: first.width]
+                squares -= p @ (left.square() + torch.where(precision > 0, 1 / precision, 0))
+        return Direction(
+            weights, bias, means, lambda s: partner if s else first.features(data), squares
+        )
+
+    def measure(self, data: Tensor) -> Measures:
+        return {}
+
+    def state(self) -> dict[str, Tensor]:
+        return {}

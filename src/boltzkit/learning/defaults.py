@@ -1,0 +1,53 @@
+"""Settings that follow from the size of the data and of the machine."""
+
+import math
+from typing import Any
+
+from ..models.machine import Machine
+from .settings import RECONSTRUCTION_RULES, Settings
+
+_MOST_WEIGHT_UPDATES = 4 * 10**9  # about two minutes on two cores
+
+
+def _clip(value: float, low: float, high: float) -> float:
+    return max(low, min(high, value))
+
+
+def n_hidden(visible_width: int) -> int:
+    return 16 * math.ceil(_clip(4 * visible_width, 64, 256) / 16)
+
+
+def batch_size(evidence: float) -> int:
+    return 64 if evidence < 1_000 else 128 if evidence < 10_000 else 256
+
+
+def settings(machine: Machine, evidence: float, chosen: dict[str, Any]) -> Settings:
+    """`chosen` holds the user's settings, which win. `evidence` is the number of rows."""
+    rule, n_weights = chosen["rule"], machine.weights.numel()
+    fan = math.sqrt(n_weights)  # the inputs of a typical unit
+    unrolled = rule in RECONSTRUCTION_RULES
+    optimizer = chosen.get("optimizer", "preconditioned")
+    # A scaled step moves each weight by about the rate, and a field by that times sqrt(fan).
+    rate = _clip(0.25 / math.sqrt(fan), 0.002, 0.1)
+    if optimizer == "sgd":
+        rate = 0.05 if machine.units.is_discrete else 0.005
+    momentum = chosen.get("momentum", 0.9 if optimizer == "adam" else 0.0)
+    rate *= 0.3 if optimizer == "adam" else 1 - momentum
+    affordable = max(1_000, _MOST_WEIGHT_UPDATES / n_weights)
+    batch = chosen.get("batch_size", batch_size(evidence))
+    defaults = {
+        "n_updates": round(min(_clip(40 * math.sqrt(evidence), 1_500, 10_000), affordable), -2),
+        "batch_size": batch,
+        "n_chains": batch,
+        "n_sweeps": 1 if unrolled or rule == "cd" else 10,
+        "sampler": "jumps",
+        "optimizer": optimizer,
+        "learning_rate": rate,
+        "momentum": momentum,
+        "centered": True,
+        "l1": 0.0,
+        # A Gaussian prior, which is wider where a unit has few inputs.
+        "l2": min(6.0, fan / 30) / max(evidence, 500),
+    }
+    merged = defaults | chosen
+    return Settings(**merged | {"n_updates": int(merged["n_updates"])})

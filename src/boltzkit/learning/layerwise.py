@@ -1,0 +1,154 @@
+"""Greedy training of a stack, one layer at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..models import shapes
+from ..models.activation import activate
+from ..models.machine import Machine
+from ..units import Layer
+from .gaps import Filler
+from .learner import Data
+from .loop import Batch, Batches, Trainer
+from .mixture import N_ROWS
+from .settings import Settings
+from .trained import Trained
+from .tuning import fit_machine
+
+_UPPER_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Lifted:
+    """The hidden activities of a machine, computed for each batch and never stored."""
+
+    below: Data
+    machine: Machine
+    settings: Settings
+
+    gaps_a_row = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.below.n_rows
+
+    @property
+    def evidence(self) -> float:
+        return self.below.evidence
+
+    def _lift(self, batch: Batch, redraw: bool) -> Tensor:
+        machine, name = self.machine, self.settings.activations[1]
+        has_gaps = self.below.gaps_a_row is not None
+        field = machine.field(0, Filler.forgetful(machine).fill(batch) if has_gaps else batch.rows)
+        if redraw and name is None:
+            return machine.draw(1, field, random.uniform(batch.counters, machine.layers[1].size))
+        return activate(machine, 1, name, field)
+
+    def typical(self, most: int, redraw: bool = True) -> Tensor:
+        rows = self.below.typical(most, redraw)
+        counters = random.streams(
+            random.derive(0, *self.machine.weights.shape), len(rows), device=rows.device
+        )
+        return self._lift(Batch(rows, counters, np.empty(0)), redraw)
+
+    def means(self) -> Tensor:
+        rows = self.typical(N_ROWS, redraw=False)
+        return (rows.sum(0) + self.machine.layers[1].uniform_mean().to(rows.device)) / (
+            len(rows) + 1
+        )
+
+    def batches(self, size: int, redraw: bool = True) -> Batches:
+        below = self.below.batches(size, redraw)
+
+        def batch(update: int) -> Batch:
+            lower = below(update)
+            return lower._replace(rows=self._lift(lower, redraw))
+
+        return batch
+
+
+def lifted(data: Data, stack: Sequence[Machine], settings: Sequence[Settings]) -> Data:
+    for machine, own in zip(stack, settings, strict=False):
+        data = Lifted(data, machine, own)
+    return data
+
+
+def fit_stack(
+    visible: Layer, hidden: Sequence[Layer], chosen: Sequence[dict[str, Any]], data: Data,
+    trainer: Trainer, seed: int,
+) -> tuple[list[Trained], list[Settings]]:  # fmt: skip
+    """Fit an RBM to the data, the next to its hidden activities, and so on (Hinton et al. 2006)."""
+    stack, settings = [], []
+    for depth, (layer, choices) in enumerate(zip(hidden, chosen, strict=True)):
+        own_seed = random.derive(seed, "layer", depth)
+        make = partial(shapes.restricted, visible, layer, data.means(), None, own_seed)
+        trained, used = fit_machine(f"Layer {depth + 1}", make, choices, data, trainer, own_seed)
+        stack.append(trained)
+        settings.append(used)
+        visible, data = layer, Lifted(data, trained.machine, used)
+    return stack, settings
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Rows with their class as one more unit. `labels` holds those of `below.typical`."""
+
+    below: Data
+    labels: Tensor
+    n_classes: int
+
+    gaps_a_row = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.below.n_rows
+
+    @property
+    def evidence(self) -> float:
+        return self.below.evidence
+
+    def typical(self, most: int, redraw: bool = True) -> Tensor:
+        rows = self.below.typical(min(most, len(self.labels)), redraw)
+        return torch.cat([rows, self.labels[: len(rows)]], 1)
+
+    def means(self) -> Tensor:
+        counts = self.labels[:, 0].long().bincount(minlength=self.n_classes) + 1
+        return torch.cat([self.below.means(), counts / counts.sum()])
+
+    def batches(self, size: int, redraw: bool = True) -> Batches:
+        below = self.below.batches(size, redraw)
+
+        def batch(update: int) -> Batch:
+            lower = below(update)
+            assert lower.targets is not None
+            return lower._replace(rows=torch.cat([lower.rows, lower.targets], 1))
+
+        return batch
+
+
+def into_deep_machine(deep: Machine, stack: Sequence[Machine], means: Sequence[Tensor]) -> None:
+    """Start a deep machine from a greedy stack (Salakhutdinov and Hinton 2009).
+
+    A middle layer now hears both its neighbours, where each RBM alone explained it. So the
+    upper weights are shrunk, and the biases cancel what they add on average. `means` are
+    the mean activities of the hidden layers.
+    """
+    places = shapes.deep_columns([stack[0].layers[0].width, *(x.layers[1].width for x in stack)])
+    biases = [deep.bias[deep.columns(i % 2)][place] for i, place in enumerate(places)]
+    biases[0].copy_(stack[0].bias[stack[0].columns(0)])
+    deep.precision[places[0]] = stack[0].precision[stack[0].columns(0)]
+    for i, machine in enumerate(stack):
+        block = shapes.deep_block(deep.weights, places, i)
+        block.copy_(machine.weights * (_UPPER_SHARE if i else 1))
+        biases[i + 1].copy_(machine.bias[machine.columns(1)])
+        if i:
+            biases[i + 1] *= _UPPER_SHARE
+            biases[i] -= block @ means[i]
+    deep.weights_changed()

@@ -1,0 +1,81 @@
+"""The one training loop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_FEWEST_UPDATES_A_MEASURE, _MOST_MEASURES = 50, 100
+
+
+class Batch(NamedTuple):
+    """This rank's share of an update's rows. Every row has the same weight."""
+
+    rows: Tensor  # unit states, NaN where missing
+    counters: Tensor  # a random stream for each row
+    numbers: np.ndarray  # where each row stands in the data
+    targets: Tensor | None = None
+
+
+Batches = Callable[[int], Batch]  # from the update's number alone, so that a run can resume
+Measures = dict[str, float]
+
+
+class Learner(Protocol):
+    def update(self, number: int, batch: Batch, rate: Tensor) -> None: ...
+
+    def measure(self) -> Measures:
+        """Figures about the last update. Raises if training diverged."""
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that updates write to."""
+
+    def restored(self) -> None:
+        """Called after the tensors of `state` were overwritten."""
+
+
+class DivergenceError(ValueError):
+    """Training ran away."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A run of updates whose rate falls linearly to zero, or stays constant."""
+
+    name: str
+    learner: Learner
+    batches: Batches
+    n_updates: int
+    learning_rate: float
+    decay: bool = True
+    should_stop: Callable[[], bool] = lambda: False
+
+
+Callback = Callable[[Stage, int, Measures | None], None]  # after each update, with the count done
+
+
+class Trainer(Protocol):
+    """Runs stages, with whatever progress, history and checkpoints the caller wants."""
+
+    def train(self, stage: Stage) -> None: ...
+
+    def remember(self, name: str, compute: Callable[[], float]) -> float:
+        """A figure that a resumed run need not compute again."""
+
+
+def train(stage: Stage, callbacks: Sequence[Callback] = (), done: int = 0) -> None:
+    """Run the updates that follow the first `done`."""
+    rate = torch.zeros((), dtype=torch.float32)
+    interval = max(_FEWEST_UPDATES_A_MEASURE, stage.n_updates // _MOST_MEASURES)
+    for number in range(done, stage.n_updates):
+        if stage.should_stop():
+            return
+        rate.fill_(stage.learning_rate * (1 - stage.decay * number / stage.n_updates))
+        stage.learner.update(number, stage.batches(number), rate)
+        due = (number + 1) % interval == 0 or number + 1 == stage.n_updates
+        measures = stage.learner.measure() if due else None
+        for callback in callbacks:
+            callback(stage, number + 1, measures)

@@ -1,0 +1,95 @@
+"""Fit the mixture that maps a machine's modes."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..models.machine import Machine
+from ..models.mixture import Mixture
+from ..sampling import gibbs
+from ..sampling.annealing import anneal
+from ..units import Layer
+from ..units.categorical import choose
+
+MOST_COMPONENTS = 32
+N_ROWS = 4096  # enough to place the components
+_FEWEST_ROWS_A_COMPONENT = 16  # so that no component is a copy of a training row
+_ITERATIONS = 8
+_LEAST_VARIANCE = 0.01
+
+
+def fit_components(units: Layer, features: Tensor, memberships: Tensor) -> Mixture:
+    """The M step. One imagined row at the overall mean keeps every state possible."""
+    counts, uniform = memberships.sum(0), units.uniform_mean().to(features.device)
+    overall = (features.sum(0) + uniform) / (len(features) + 1)
+    means = (memberships.T @ features + overall) / (counts[:, None] + 1)
+    precision = torch.zeros_like(overall)
+    if not units.is_discrete:
+        within = (features.square().sum(0) - counts @ means.square() + 1) / (len(features) + 1)
+        precision = units.real_columns.to(features.device) / within.clamp(min=_LEAST_VARIANCE)
+    log_shares = (counts + 0.1).log().log_softmax(0)
+    return Mixture(units, log_shares, units.field_for(means, precision), precision)
+
+
+def _distances_to_seeds(features: Tensor, n_seeds: int, seed: int) -> Iterator[Tensor]:
+    """Seeds as in k-means++, but with a higher power, to reach small and distant clusters."""
+    u = random.uniform(random.streams(seed, 1, device=features.device), n_seeds)[0]
+    squares, nearest = features.square().sum(1), torch.ones_like(features[:, 0])
+    for i in range(n_seeds):
+        row = choose(3 * nearest.clamp(min=1e-6).log(), u[i])
+        distances = squares - 2 * features @ features[row] + squares[row]
+        nearest = torch.minimum(nearest, distances) if i else distances
+        yield distances
+
+
+def _memberships(units: Layer, features: Tensor, seed: int) -> Tensor:
+    """[row, component], after EM. Components are halved while Akaike's criterion gains."""
+    size = max(1, min(MOST_COMPONENTS, len(features) // _FEWEST_ROWS_A_COMPONENT))
+    distances = torch.stack(list(_distances_to_seeds(features, size, seed)), 1)
+    best, best_score = distances[:, :0], -torch.inf
+    while size:
+        memberships = torch.eye(size, device=features.device)[distances[:, :size].argmin(1)]
+        for _ in range(_ITERATIONS):
+            logits = fit_components(units, features, memberships).log_joint_of_features(features)
+            # The floor keeps subnormal numbers, which are slow, out of the next product.
+            memberships = logits.log_softmax(1).clamp_(min=-30).exp_()
+        # A component of a few rows would store them, unless other rows are pooled with them.
+        memberships = logits[:, _large_enough(memberships)].log_softmax(1).clamp_(min=-30).exp_()
+        score = float(logits.logsumexp(1).sum()) - size * units.width / 2
+        if score < best_score:
+            break
+        best, best_score, size = memberships, score, size // 2
+    return best
+
+
+def _large_enough(memberships: Tensor) -> Tensor:
+    counts = memberships.sum(0)
+    return counts >= counts.max().clamp(max=_FEWEST_ROWS_A_COMPONENT / 4)
+
+
+def fit_to_rows(machine: Machine, rows: Tensor, seed: int) -> Mixture:
+    """A mixture over all units, with components that follow these visible rows."""
+    counters = random.streams(random.derive(seed, "fill"), len(rows), device=machine.device)
+    chains = gibbs.init(machine, rows, counters, clamp=True)
+    has_gaps = machine.n_latent or rows.isnan().any()
+    gibbs.step(machine, chains, 20 if has_gaps else 1, overshoot=0)
+    features = machine.units.features(chains.states)
+    visible = machine.units.before(machine.n_visible)
+    memberships = _memberships(visible, features[:, : visible.width].contiguous(), seed)
+    return fit_components(machine.units, features, memberships)
+
+
+def fit_to_machine(machine: Machine, seed: int) -> tuple[Mixture, Tensor]:
+    """For a machine with no data: a mixture fitted to tempered samples, and those samples."""
+    blank = machine.bias.new_empty(N_ROWS // 4, 0)
+    counters = random.streams(random.derive(seed, "tempered"), len(blank), device=machine.device)
+    # With no field at all, no mode is favoured at the start by biases that the weights cancel.
+    flat = Mixture(
+        machine.units, blank.new_zeros(1), torch.zeros_like(machine.bias[None]), machine.precision
+    )
+    chains = gibbs.Chains(flat.draw(blank.new_zeros(len(blank), 1), counters), counters)
+    anneal(machine, flat, chains, 1000)
+    samples = chains.states[:, machine.span(0)]
+    return fit_to_rows(machine, samples[:, : machine.n_visible], seed), samples

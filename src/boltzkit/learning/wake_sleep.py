@@ -1,0 +1,75 @@
+"""Wake-sleep fine-tuning: the up-down algorithm of Hinton, Osindero and Teh (2006)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..models.belief_net import BeliefNet
+from ..models.machine import Machine
+from ..sampling import ancestral
+from .ascent import Ascent, Direction, prefixed
+from .contrastive import Contrastive, Persistent
+from .gaps import Filler
+from .learner import MachineLearner
+from .loop import Batch, Measures
+
+
+def delta_rule(machine: Machine, side: int, given: Tensor, target: Tensor) -> Direction:
+    """The gradient of log p(target | given), where `given` are states of layer `side`."""
+    features = {
+        side: machine.layers[side].features(given),
+        1 - side: machine.layers[1 - side].features(target),
+    }
+    error = (features[1 - side] - machine.mean(1 - side, machine.field(side, given))) / len(given)
+    weights = error.T @ given if side else machine.layers[0].correlate(given, error)
+    bias = torch.zeros_like(machine.bias)
+    bias[machine.columns(1 - side)] = error.sum(0)
+    return Direction(
+        weights, bias, torch.cat([features[0].mean(0), features[1].mean(0)]), features.__getitem__
+    )
+
+
+class WakeSleep:
+    """`net` has untied weights. `bottom`, the first greedy RBM, fills any gaps in the rows."""
+
+    def __init__(
+        self, net: BeliefNet, top: MachineLearner, bottom: Machine | None, seed: int
+    ) -> None:
+        self.net, self.top = net, top
+        self.filler = None if bottom is None else Filler.forgetful(bottom)
+        settings = replace(top.settings, l1=0.0)
+        self.generative, self.recognition = (
+            [Ascent(x, settings, random.derive(seed, name, i)) for i, x in enumerate(machines)]
+            for name, machines in (("down", net.down), ("up", net.up))
+        )
+        rule = top.rule
+        assert isinstance(rule, Contrastive | Persistent)
+        self._rule = rule
+
+    def update(self, number: int, batch: Batch, rate: Tensor) -> None:
+        net = self.net
+        rows = batch.rows if self.filler is None else self.filler.fill(batch)
+        wake = ancestral.upward(net, rows, batch.counters)
+        seen = wake[-1] if batch.targets is None else torch.cat([wake[-1], batch.targets], 1)
+        self.top.update(number, batch._replace(rows=seen), rate)
+        dreams = self._rule.samples[:, : wake[-1].shape[1]]
+        counters = random.split(batch.counters, -(-len(dreams) // len(rows)))[: len(dreams)]
+        sleep = ancestral.downward(net, dreams, counters)
+        for i, (up, down) in enumerate(zip(net.up, net.down, strict=True)):
+            self.generative[i].apply(number, delta_rule(down, 1, wake[i + 1], wake[i]), rate)
+            self.recognition[i].apply(number, delta_rule(up, 0, sleep[i], sleep[i + 1]), rate)
+
+    def measure(self) -> Measures:
+        return self.top.measure()
+
+    def state(self) -> dict[str, Tensor]:
+        state = prefixed("top", self.top.state())
+        for i, ascent in enumerate(self.generative + self.recognition):
+            state |= prefixed(f"directed{i}", ascent.state())
+        return state
+
+    def restored(self) -> None:
+        for machine in (*self.net.up, *self.net.down, self.top.machine):
+            machine.weights_changed()

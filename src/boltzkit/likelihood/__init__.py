@@ -1,0 +1,1 @@
+"""Likelihoods, and how far each can be trusted."""

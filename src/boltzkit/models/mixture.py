@@ -1,0 +1,66 @@
+"""A mixture of independent units: a rough map of where a machine's modes lie.
+
+It is the hot end of the annealing path and the proposal for jumps between modes.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..kernels.layout import Path
+from ..units import Layer
+from ..units.categorical import choose
+
+
+@dataclass(eq=False)
+class Mixture:
+    units: Layer
+    log_shares: Tensor
+    fields: Tensor  # [component, column]
+    precision: Tensor  # shared by the components
+
+    def __len__(self) -> int:
+        return len(self.log_shares)
+
+    def to(self, where: torch.dtype | torch.device) -> "Mixture":
+        tensors = self.log_shares, self.fields, self.precision
+        return Mixture(self.units, *(tensor.to(where) for tensor in tensors))
+
+    def marginal(self, first: Layer) -> "Mixture":
+        """The law of the leading units alone."""
+        fields = self.fields[:, : first.width].contiguous()
+        return Mixture(first, self.log_shares, fields, self.precision[: first.width])
+
+    @cached_property
+    def _log_normalisers(self) -> Tensor:
+        return self.units.log_normaliser(self.fields, self.precision)
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        return self.log_shares - self._log_normalisers.sum(1)
+
+    def path(self, betas: Tensor) -> Path:
+        return Path(betas.reshape(len(betas), -1), self.fields, self.precision, self.offsets)
+
+    def log_joint(self, states: Tensor) -> Tensor:
+        """log q(state, component), as [row, component]."""
+        return self.log_joint_of_features(self.units.features(states))
+
+    def log_joint_of_features(self, features: Tensor) -> Tensor:
+        logits = torch.addmm(self.offsets, features, self.fields.T)
+        if self.units.is_discrete:
+            return logits
+        return logits - (features.square() @ self.precision)[:, None] / 2
+
+    def log_joint_of_known(self, rows: Tensor) -> Tensor:
+        """The same for rows whose NaN cells are summed out."""
+        summed = rows.isnan().to(rows.dtype) @ self._log_normalisers.T
+        return self.log_joint_of_features(self.units.known_features(rows)) + summed
+
+    def draw(self, logits: Tensor, counters: Tensor) -> Tensor:
+        """A state for each stream, from a component drawn by these logits."""
+        u = random.uniform(counters, self.units.size + 1)
+        return self.units.draw(self.fields[choose(logits, u[:, -1])], self.precision, u[:, :-1])

@@ -1,0 +1,105 @@
+"""A feed-forward network: a stack of machines, unrolled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..units import Layer, ReLU
+from .activation import ACTIVATIONS, UNITS_OF
+from .machine import Machine
+
+
+class TruncatedNormalMean(nn.Module):
+    """The mean of a ReLU unit: a smooth max(0, x)."""
+
+    def forward(self, field: Tensor) -> Tensor:
+        return ReLU(field.shape[-1]).mean(field, field.new_ones(()))
+
+
+class UnitMeans(nn.Module):
+    """From fields to the mean features of a layer whose real units have unit variance."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, field: Tensor) -> Tensor:
+        return self.layer.mean(field, field.new_ones(self.layer.width))
+
+
+_MODULES: dict[str, Callable[[], nn.Module]] = {
+    "sigmoid": nn.Sigmoid,
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "linear": nn.Identity,
+    "truncated_normal": TruncatedNormalMean,
+}
+_FUNCTIONS = ACTIVATIONS | {"truncated_normal": TruncatedNormalMean()}
+_MEAN_OF = {units: name for name, units in UNITS_OF.items()} | {"relu": "truncated_normal"}
+
+
+def hidden_activation(machine: Machine, chosen: str | None) -> str:
+    return chosen or _MEAN_OF[machine.layers[1].blocks[0].name]
+
+
+@dataclass(eq=False)
+class Network:
+    weights: list[Tensor]  # inputs by outputs
+    biases: list[Tensor]
+    activations: list[str]  # of all layers but the last
+    output: Layer  # the units whose field the last layer gives
+
+    def forward(
+        self, x: Tensor, first: int = 0, last: int | None = None,
+        between: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:  # fmt: skip
+        """Apply the layers from `first` up to `last`. The final layer gives a bare field."""
+        for i in range(first, len(self.weights) if last is None else last):
+            x = torch.addmm(self.biases[i].to(x), x, self.weights[i].to(x))
+            if i < len(self.activations):
+                x = _FUNCTIONS[self.activations[i]](x)
+                x = x if between is None else between(x)
+        return x
+
+    def modules(self) -> list[nn.Module]:
+        """Copies of the layers, ending with the last linear one."""
+        modules: list[nn.Module] = []
+        for i, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            # Made on no device, so that PyTorch's global generator is left alone.
+            linear = nn.Linear(*weights.shape, device="meta")
+            linear.weight, linear.bias = (
+                nn.Parameter(weights.T.contiguous().clone()),
+                nn.Parameter(bias.clone()),
+            )
+            modules += [linear, *(_MODULES[name]() for name in self.activations[i : i + 1])]
+        return modules
+
+
+def encoder(stack: Sequence[Machine], activations: Sequence[str]) -> Network:
+    """The upward pass. Every layer has its activation, so there is no output layer yet."""
+    weights = [machine.weights.clone() for machine in stack]
+    biases = [machine.bias[machine.columns(1)].clone() for machine in stack]
+    return Network(weights, biases, list(activations), Layer(()))
+
+
+def with_head(network: Network, output: Layer, means: Tensor) -> Network:
+    """Add a layer that starts by predicting these means."""
+    weights = means.new_zeros(network.weights[-1].shape[1], output.width)
+    bias = output.field_for(means, torch.ones_like(means))
+    return Network(
+        [*network.weights, weights], [*network.biases, bias], network.activations, output
+    )
+
+
+def with_decoder(network: Network, stack: Sequence[Machine]) -> Network:
+    """Add the downward pass (Hinton and Salakhutdinov 2006)."""
+    weights, biases = list(network.weights), list(network.biases)
+    for machine in reversed(stack):
+        precision = machine.precision[machine.columns(0)]
+        variance = torch.where(precision > 0, 1 / precision, 1)
+        weights.append((machine.weights.T * variance).contiguous())
+        biases.append(machine.bias[machine.columns(0)] * variance)
+    activations = network.activations + network.activations[-2::-1]
+    return Network(weights, biases, activations, stack[0].layers[0])

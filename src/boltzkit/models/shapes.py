@@ -1,0 +1,118 @@
+"""Untrained machines of each shape, and their canonical form."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..units import Categorical, Layer
+from .machine import Machine
+
+MOST_WEIGHTS = 2**28  # training holds about six float32 copies: 6 GB
+_START_DEVIATION = 0.01
+
+
+def check_size(n_rows: int, n_columns: int) -> None:
+    if n_rows * n_columns > MOST_WEIGHTS:
+        raise ValueError(
+            f"The model would need {n_rows:,} x {n_columns:,} weights, and the limit is "
+            f"{MOST_WEIGHTS:,}. Use fewer hidden units, columns or categories."
+        )
+
+
+def _untrained(
+    layers: tuple[Layer, ...], visible: Layer, means: Tensor, mask: Tensor | None, seed: int
+) -> Machine:
+    """Nearly independent units, of which the visible ones have these means."""
+    n_rows, n_columns = layers[0].width, layers[-1].width
+    check_size(n_rows, n_columns)
+    units = sum(layers[1:], layers[0])
+    precision = units.real_columns.float().to(means.device)
+    bias = torch.zeros_like(precision)
+    bias[: visible.width] = visible.field_for(means, precision[: visible.width])
+    noise = random.normal(random.streams(seed, n_rows, device=means.device), n_columns)
+    # The second bound keeps the weights' singular values below 1, as real units need.
+    weights = noise * min(_START_DEVIATION, 0.25 / max(n_rows, n_columns) ** 0.5)
+    if len(layers) == 1:
+        weights = weights.triu(1) + weights.triu(1).T
+        weights[: visible.width, : visible.width] = 0
+    if mask is not None:
+        mask = mask.to(means.device)
+        weights *= mask
+    machine = Machine(layers, visible.size, weights, bias, precision, mask)
+    offsets = units.mean(bias, precision)
+    for side in range(len(layers)):  # The weights shall not move the means.
+        own = machine.columns(machine.opposite(side))
+        bias[own] -= offsets[machine.columns(side)] @ (weights.T if side else weights)
+    return machine
+
+
+def restricted(
+    visible: Layer, hidden: Layer, means: Tensor, mask: Tensor | None, seed: int
+) -> Machine:
+    return _untrained((visible, hidden), visible, means, mask, seed)
+
+
+def fully_connected(
+    visible: Layer, hidden: Layer, means: Tensor, mask: Tensor | None, seed: int
+) -> Machine:
+    """`mask` is over units. No unit is coupled to itself."""
+    layer = visible + hidden
+    check_size(layer.width, layer.width)
+    owner = layer.unit_of_column
+    allowed = owner[:, None] != owner
+    if mask is not None:
+        allowed &= mask[owner[:, None], owner]
+    return _untrained((layer,), visible, means, allowed, seed)
+
+
+def deep_columns(widths: Sequence[int]) -> list[slice]:
+    """Where each layer of a deep machine lies within its side: even layers first, odd second."""
+    ends = [list(itertools.accumulate(widths[side::2], initial=0)) for side in (0, 1)]
+    return [slice(*ends[i % 2][i // 2 : i // 2 + 2]) for i in range(len(widths))]
+
+
+def deep_block(weights: Tensor, places: Sequence[slice], i: int) -> Tensor:
+    """A view of the weights between layers i and i + 1 of a deep machine, lower by upper."""
+    return weights[places[i + 1], places[i]].T if i % 2 else weights[places[i], places[i + 1]]
+
+
+def deep(visible: Layer, hidden: Sequence[Layer], means: Tensor, seed: int) -> Machine:
+    stack = [visible, *hidden]
+    sides = tuple(sum(stack[side + 2 :: 2], stack[side]) for side in (0, 1))
+    mask = None
+    if len(stack) > 3:  # Up to three layers, every even one neighbours every odd one.
+        check_size(sides[0].width, sides[1].width)
+        mask = torch.zeros(sides[0].width, sides[1].width, dtype=torch.bool)
+        for i in range(len(hidden)):
+            deep_block(mask, deep_columns([layer.width for layer in stack]), i).fill_(True)
+    return _untrained(sides, visible, means, mask, seed)
+
+
+def fix_gauge(machine: Machine) -> None:
+    """Make each categorical unit's weights and biases sum to zero. The law does not change."""
+    layer, weights = machine.layers[0], machine.weights
+    blocks = [
+        (block, columns) for block, _, columns in layer.spans() if isinstance(block, Categorical)
+    ]
+
+    def centre(matrix: Tensor) -> Tensor:
+        """Take each unit's mean out of the matrix's rows, and return the sum of those means."""
+        total = torch.zeros_like(matrix[0])
+        for block, columns in blocks:
+            rows = matrix[columns].unflatten(0, (block.size, block.n_states))
+            common = rows.mean(1, keepdim=True)
+            rows -= common
+            total += common.sum((0, 1))
+        return total
+
+    if not blocks:
+        return
+    machine.bias[machine.columns(machine.opposite(0))] += centre(weights)
+    if machine.is_lateral:
+        centre(weights.T)
+        weights.copy_((weights + weights.T) / 2)
+    centre(machine.bias[:, None])
+    machine.weights_changed()

@@ -1,0 +1,101 @@
+"""Inference about the missing cells of each row.
+
+Few discrete gaps are enumerated. Otherwise the clamped sampler runs on streams keyed by the
+row's content, so a row's result is the same in any batch.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..models.machine import Machine, pad_missing
+from ..models.mixture import Mixture
+from . import gibbs
+from .enumeration import completions
+from .gibbs import Chains
+from .jumps import equilibrate, start_in_mixture
+
+N_CHAINS, N_LOOKS = 4, 16  # chains for each row, and how often each is read
+_BURN_IN, _SWEEPS_A_LOOK, _BURN_IN_FOR_DRAWS = 40, 3, 200
+_MOST_COMPLETIONS, _MOST_PRODUCTS = 2**10, 2**24
+_CELLS_AT_ONCE = 2**21
+
+
+def group_logsumexp(values: Tensor, owner: Tensor, n_groups: int) -> Tensor:
+    top = values.new_full((n_groups,), -math.inf).scatter_reduce_(0, owner, values, "amax")
+    return top + values.new_zeros(n_groups).index_add_(0, owner, (values - top[owner]).exp()).log()
+
+
+@dataclass(eq=False)
+class Conditional:
+    """Rows are states of the first layer, with NaN in the cells to infer."""
+
+    machine: Machine
+    find_base: Callable[[], Mixture]
+    seed: int
+
+    def parts(self, rows: Tensor, copies: int = 1) -> Iterator[tuple[Tensor, bool]]:
+        """Groups of row numbers that fit in memory, and whether each can be enumerated."""
+        counts = self.machine.layers[0].log_count(rows.isnan()).exp().round().to(rows.device)
+        limit = min(_MOST_COMPLETIONS, max(1, _MOST_PRODUCTS // self.machine.weights.numel()))
+        few = counts * copies <= max(limit, copies)
+        room = max(1, _CELLS_AT_ONCE // self.machine.units.width)
+        for small in (True, False):
+            numbers = torch.where(few == small)[0]
+            cost = counts[numbers] * copies if small else torch.full_like(numbers, N_CHAINS)
+            sizes = (cost.cumsum(0) // room).unique_consecutive(return_counts=True)[1]
+            yield from ((part, small) for part in numbers.split(sizes.tolist()))
+
+    def enumerated(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """All completions, the row of each, and their unnormalised log probabilities."""
+        states, owner = completions(self.machine.layers[0], rows.double())
+        return states, owner, self.machine.to(torch.float64).log_marginal(states)
+
+    def draws(self, rows: Tensor, repeats: Tensor | int, each: int) -> Tensor:
+        """Independent completions, [row, draw, unit]. Equal rows differ by their `repeats`."""
+        chains = self._chains(rows, each, _BURN_IN_FOR_DRAWS, repeats)
+        return chains.states[:, self.machine.span(0)].unflatten(0, (-1, each))
+
+    def _chains(self, rows: Tensor, each: int, n_sweeps: int, salt: Tensor | int = 0) -> Chains:
+        counters = random.split(random.streams_of_rows(self.seed, rows) + salt, each)
+        rows = pad_missing(rows.float(), self.machine.units.size).repeat_interleave(each, 0)
+        chains = start_in_mixture(self.find_base(), rows, counters)
+        equilibrate(self.machine, self.find_base(), chains, n_sweeps)
+        return chains
+
+    def fields(self, rows: Tensor, side: int, n_looks: int = N_LOOKS) -> Iterator[Tensor]:
+        """Draws of the field on one layer, with `N_CHAINS` rows for each given row."""
+        chains = self._chains(rows, N_CHAINS, _BURN_IN)
+        for _ in range(n_looks):
+            yield gibbs.step(self.machine, chains, _SWEEPS_A_LOOK, first_side=1 - side).field
+
+    def expect(self, rows: Tensor, side: int, statistic: Callable[[Tensor], Tensor]) -> Tensor:
+        """The conditional mean of a function of one layer's mean features.
+
+        Columns of units that a row gives are meaningless.
+        """
+        machine, order, results = self.machine, [], []
+        for part, small in self.parts(rows):
+            if small:
+                states, owner, log_p = self.enumerated(rows[part])
+                shares = (log_p - group_logsumexp(log_p, owner, len(part))[owner]).exp()
+                exact = machine.to(torch.float64)
+                means = (
+                    exact.mean(1, exact.field(0, states))
+                    if side
+                    else exact.layers[0].features(states)
+                )
+                values = statistic(means) * shares[:, None]
+                result = values.new_zeros(len(part), values.shape[1]).index_add_(0, owner, values)
+            else:
+                total = torch.zeros((), device=machine.device)
+                for field in self.fields(rows[part], side):
+                    total = total + statistic(machine.mean(side, field))
+                result = total.double().unflatten(0, (-1, N_CHAINS)).mean(1) / N_LOOKS
+            order.append(part)
+            results.append(result)
+        return torch.cat(results)[torch.cat(order).argsort()]

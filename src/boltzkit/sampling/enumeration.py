@@ -1,0 +1,88 @@
+"""Every state of a few discrete units."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..models.machine import Machine, pad_missing
+from ..units import Layer
+
+MOST_STATES = 2**20
+_MOST_CELLS = 2**31  # states times the width of the other layer
+_CELLS_AT_ONCE = 2**19
+
+
+def fill_by_number(layer: Layer, rows: Tensor, numbers: Tensor) -> Tensor:
+    """For each row, the completion of its NaN cells that has this number."""
+    free = rows.isnan()
+    radix = torch.where(free, layer.n_states.to(rows.device), 1)
+    digits = numbers[:, None] // (radix.cumprod(1) // radix) % radix
+    return torch.where(free, layer.nth_state(digits).to(rows.dtype), rows)
+
+
+def completions(layer: Layer, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """All completions of each row's NaN cells, and the row that each belongs to."""
+    counts = layer.log_count(rows.isnan()).exp().round().long().to(rows.device)
+    owner = torch.repeat_interleave(counts)
+    numbers = torch.arange(len(owner), device=rows.device) - (counts.cumsum(0) - counts)[owner]
+    return fill_by_number(layer, rows[owner], numbers), owner
+
+
+@dataclass(eq=False)
+class Enumeration:
+    """The states of one layer of a machine, with the other summed out."""
+
+    machine: Machine
+    side: int
+    n_states: int
+    clamps: Tensor  # one row of all units, NaN where free
+
+    def _states(self, numbers: Tensor) -> Tensor:
+        clamps = self.clamps[:, self.machine.span(self.side)]
+        return fill_by_number(self.machine.layers[self.side], clamps, numbers)
+
+    def chunks(self) -> Iterator[Tensor]:
+        size = max(1, _CELLS_AT_ONCE // self.machine.units.width)
+        for first in range(0, self.n_states, size):
+            last = min(first + size, self.n_states)
+            yield self._states(torch.arange(first, last, device=self.machine.device))
+
+    def log_marginals(self) -> Tensor:
+        """Unnormalised, in the order of `chunks`."""
+        other = self.clamps[:, self.machine.span(1 - self.side)]
+        clamps = None if other.isnan().all() else other
+        return torch.cat([self.machine.log_marginal(x, self.side, clamps) for x in self.chunks()])
+
+    def cumulative(self) -> Tensor:
+        return self.log_marginals().double().softmax(0).cumsum(0)
+
+    def draw(self, cumulative: Tensor, counters: Tensor) -> Tensor:
+        """Exact draws of the first layer."""
+        coarse, fine = random.uniform(counters, 2).double().T
+        u = coarse + (fine - 0.5) * 2.0**-random.BITS  # one number is too coarse for rare states
+        states = self._states(torch.searchsorted(cumulative, u).clamp_(max=self.n_states - 1))
+        if self.side == 0:
+            return states
+        machine, clamps = self.machine, self.clamps[:, self.machine.span(0)]
+        u = random.uniform(counters, clamps.shape[1])
+        return torch.where(clamps.isnan(), machine.draw(0, machine.field(1, states), u), clamps)
+
+
+def enumerate_machine(
+    machine: Machine, given: Tensor | None = None, most: int = MOST_STATES
+) -> Enumeration | None:
+    """The cheaper layer's enumeration, with the leading units `given`; None if too large."""
+    given = machine.bias.new_empty(1, 0) if given is None else given.to(machine.bias.dtype)
+    clamps = pad_missing(given, machine.units.size)
+    log_count, side = min(
+        (float(layer.log_count(clamps[0, machine.span(side)].isnan())), side)
+        for side, layer in enumerate(machine.layers)
+    )
+    limit = min(most, _MOST_CELLS / machine.layers[machine.opposite(side)].width)
+    if log_count > math.log(limit) + 1e-9:
+        return None
+    return Enumeration(machine, side, round(math.exp(log_count)), clamps)

@@ -1,0 +1,123 @@
+"""Model files: one safetensors file, with a JSON tree that refers to its tensors.
+
+Nothing in a file names code to run: the tree can only call for the record types that the reader lists.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from . import __version__
+from .atomic import replacing
+
+FORMAT_VERSION = 1
+_KEY = "boltzkit"
+
+FilePath = str | os.PathLike[str]
+Records = Mapping[str, type]  # a dataclass for each name that files use
+
+
+def _encode(
+    value: Any, where: str, tensors: dict[str, Tensor], names: dict[type, str], seen: dict[int, Any]
+) -> Any:
+    def each(items: Any) -> dict[Any, Any]:
+        return {key: _encode(item, f"{where}/{key}", tensors, names, seen) for key, item in items}
+
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf":
+        value = value.tolist()
+    if isinstance(value, Tensor | np.ndarray):
+        if id(value) in seen:  # Tied weights are stored once.
+            return seen[id(value)]
+        tensor = (
+            value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(value.copy())
+        )
+        tensors[where] = tensor.clone(memory_format=torch.contiguous_format)
+        seen[id(value)] = {"tensor" if isinstance(value, Tensor) else "array": where}
+        return seen[id(value)]
+    if isinstance(value, list):
+        return list(each(enumerate(value)).values())
+    if isinstance(value, tuple):
+        return {"tuple": list(each(enumerate(value)).values())}
+    if isinstance(value, Mapping):  # Pairs, since JSON would turn every key into text.
+        pairs = each(enumerate([key, item] for key, item in value.items()))
+        return {"pairs": list(pairs.values())}
+    if type(value) in names:
+        own = each((field.name, getattr(value, field.name)) for field in fields(value))
+        return {"record": names[type(value)], "fields": own}
+    raise TypeError(f"A {type(value).__name__} cannot be saved (at {where}).")
+
+
+def _decode(node: Any, tensors: dict[str, Tensor], records: Records) -> Any:
+    if isinstance(node, list):
+        return [_decode(item, tensors, records) for item in node]
+    match node:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"array": name}:
+            return tensors[name].numpy()
+        case {"tuple": items}:
+            return tuple(_decode(items, tensors, records))
+        case {"pairs": pairs}:
+            return dict(_decode(pairs, tensors, records))
+        case {"record": name, "fields": own}:
+            return records[name](**{key: _decode(x, tensors, records) for key, x in own.items()})
+    return node
+
+
+def _checksum(tree: Any, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(tree).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def write(path: FilePath, content: dict[str, Any], records: Records) -> None:
+    tensors: dict[str, Tensor] = {}
+    names = {record: name for name, record in records.items()}
+    seen: dict[int, Any] = {}
+    tree = {key: _encode(value, key, tensors, names, seen) for key, value in content.items()}
+    header = {
+        "format": FORMAT_VERSION,
+        "written_by": __version__,
+        "sha256": _checksum(tree, tensors),
+        "content": tree,
+    }
+    data = safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def read(path: FilePath, records: Records) -> dict[str, Any]:
+    Path(path).open("rb").close()  # for the usual error if it is missing or a folder
+    damaged = f"{path} is cut short, altered or not a boltzkit model. Save or copy it again."
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[_KEY])
+            # Cloning frees the tensors from the file, which may be replaced later.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        newer = header["format"] > FORMAT_VERSION
+        if not newer and header["sha256"] == _checksum(header["content"], tensors):
+            return {key: _decode(x, tensors, records) for key, x in header["content"].items()}
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError):
+        raise ValueError(damaged) from None
+    if newer:
+        raise ValueError(
+            f"{path} has file format {header['format']}, which is newer than this boltzkit "
+            f"({__version__}) reads. Upgrade boltzkit."
+        )
+    raise ValueError(damaged)

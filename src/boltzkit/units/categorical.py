@@ -1,0 +1,48 @@
+"""Potts units. A state is the number of a category, and its features are one-hot."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..kernels.layout import CATEGORICAL
+from .family import Units
+
+
+def choose(logits: Tensor, u: Tensor) -> Tensor:
+    """Indices along the last axis, drawn with probabilities softmax(logits)."""
+    below = logits.softmax(-1).cumsum(-1)[..., :-1] < u[..., None]
+    return below.sum(-1)
+
+
+@dataclass(frozen=True)
+class Categorical(Units):
+    name, kind = "categorical", CATEGORICAL
+
+    @property
+    def width(self) -> int:
+        return self.size * self.n_states
+
+    def by_unit(self, columns: Tensor) -> Tensor:
+        return columns.unflatten(-1, (self.size, self.n_states))
+
+    def features(self, state: Tensor) -> Tensor:
+        one_hot = state.new_zeros(*state.shape, self.n_states)
+        return one_hot.scatter_(-1, state.long()[..., None], 1).flatten(-2)
+
+    def total(self, states: Tensor) -> Tensor:
+        counts = states.new_zeros(self.n_states, self.size)
+        return counts.scatter_add_(0, states.long(), torch.ones_like(states)).T.flatten()
+
+    def log_normaliser(self, field: Tensor, precision: Tensor) -> Tensor:
+        return self.by_unit(field).logsumexp(-1)
+
+    def mean(self, field: Tensor, precision: Tensor) -> Tensor:
+        return self.by_unit(field).softmax(-1).flatten(-2)
+
+    def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
+        return choose(self.by_unit(field), u).to(field.dtype)
+
+    def field_for(self, mean: Tensor, precision: Tensor) -> Tensor:
+        logits = self.by_unit(mean.clamp(min=1e-9).log())
+        return (logits - logits.mean(-1, keepdim=True)).flatten(-2)

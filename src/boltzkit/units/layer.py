@@ -1,0 +1,132 @@
+"""A layer: blocks of units side by side."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..kernels import coupling
+from ..kernels.layout import Layout
+from .family import Units
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+
+@dataclass(frozen=True)
+class Layer:
+    blocks: tuple[Units, ...]
+
+    def __add__(self, other: "Layer") -> "Layer":
+        return Layer(self.blocks + other.blocks)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    @cached_property
+    def width(self) -> int:
+        return sum(block.width for block in self.blocks)
+
+    @cached_property
+    def is_discrete(self) -> bool:
+        return all(block.n_states for block in self.blocks)
+
+    def spans(self) -> Iterator[tuple[Units, slice, slice]]:
+        """Each block, with its place among the units and among the field's columns."""
+        unit = column = 0
+        for block in self.blocks:
+            yield block, slice(unit, unit + block.size), slice(column, column + block.width)
+            unit, column = unit + block.size, column + block.width
+
+    def before(self, n_units: int) -> "Layer":
+        """The blocks that hold the first `n_units` units."""
+        return Layer(tuple(block for block, units, _ in self.spans() if units.start < n_units))
+
+    def after(self, n_units: int) -> "Layer":
+        """The blocks that follow the first `n_units` units."""
+        return Layer(tuple(block for block, units, _ in self.spans() if units.start >= n_units))
+
+    def _per_unit(self, value: Callable[[Units], int]) -> np.ndarray:
+        return np.repeat([value(block) for block in self.blocks], [b.size for b in self.blocks])
+
+    @cached_property
+    def n_states(self) -> Tensor:
+        """For each unit; 0 for a real-valued one."""
+        return torch.from_numpy(self._per_unit(lambda block: block.n_states))
+
+    @cached_property
+    def layout(self) -> Layout:
+        blocks = [(block.kind, units.start, units.stop) for block, units, _ in self.spans()]
+        widths = self._per_unit(lambda block: block.width // block.size)
+        return Layout(np.array(blocks, np.int64), np.concatenate([[0], widths.cumsum()]))
+
+    @cached_property
+    def unit_of_column(self) -> Tensor:
+        return torch.from_numpy(np.repeat(np.arange(self.size), np.diff(self.layout.starts)))
+
+    @cached_property
+    def real_columns(self) -> Tensor:
+        """Whether each column belongs to a real-valued unit."""
+        return self.n_states[self.unit_of_column] == 0
+
+    def per_column(self, per_unit: Tensor) -> Tensor:
+        return per_unit if self.size == self.width else per_unit[..., self.unit_of_column]
+
+    def features(self, state: Tensor) -> Tensor:
+        if self.size == self.width:
+            return state
+        return _join([block.features(state[..., units]) for block, units, _ in self.spans()])
+
+    def total(self, states: Tensor) -> Tensor:
+        return _join([block.total(states[:, units]) for block, units, _ in self.spans()])
+
+    def known_features(self, rows: Tensor) -> Tensor:
+        """The features of rows with gaps: zero in every column of a missing unit."""
+        return self.features(rows.nan_to_num()) * self.per_column(~rows.isnan())
+
+    def nth_state(self, n: Tensor) -> Tensor:
+        return _join([block.nth_state(n[..., units]) for block, units, _ in self.spans()])
+
+    def log_normaliser(self, field: Tensor, precision: Tensor) -> Tensor:
+        return _join(
+            [b.log_normaliser(field[..., c], precision[..., c]) for b, _, c in self.spans()]
+        )
+
+    def mean(self, field: Tensor, precision: Tensor) -> Tensor:
+        return _join([b.mean(field[..., c], precision[..., c]) for b, _, c in self.spans()])
+
+    def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
+        return _join(
+            [b.draw(field[..., c], precision[..., c], u[..., s]) for b, s, c in self.spans()]
+        )
+
+    def field_for(self, mean: Tensor, precision: Tensor) -> Tensor:
+        return _join([b.field_for(mean[..., c], precision[..., c]) for b, _, c in self.spans()])
+
+    def uniform_mean(self) -> Tensor:
+        """The mean of the features when no field acts."""
+        zero = torch.zeros(self.width, dtype=torch.float32)
+        return self.mean(zero, zero + 1)
+
+    def log_weight(self, features: Tensor, field: Tensor, precision: Tensor) -> Tensor:
+        """field . features - precision . features^2 / 2, for each row."""
+        if self.is_discrete:
+            return features @ field if field.ndim == 1 else (features * field).sum(-1)
+        return (features * (field - precision * features / 2)).sum(-1)
+
+    def log_count(self, free: Tensor | None = None) -> Tensor:
+        """The log of the number of states of the free units, infinite if one is real-valued."""
+        each = torch.where(self.n_states > 0, self.n_states.double().log(), math.inf)
+        return each.sum() if free is None else torch.where(free.cpu(), each, 0).sum(-1)
+
+    def correlate(self, states: Tensor, right: Tensor) -> Tensor:
+        """features(states).T @ right."""
+        if coupling.is_sparse(self.layout, states, right.shape[1]):
+            return coupling.correlate(self.layout, states, right)
+        return self.features(states).T @ right

@@ -1,0 +1,44 @@
+"""Rectified units: a normal law cut off below zero, which keeps the normaliser exact."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.special import erfcx, log_ndtr, ndtri
+
+from ..kernels.layout import RELU
+from .family import Units
+
+_FAR_TAIL = -30  # deviations; beyond it the normal integral underflows and the law is exponential
+
+
+@dataclass(frozen=True)
+class ReLU(Units):
+    name, kind = "relu", RELU
+
+    def log_normaliser(self, field: Tensor, precision: Tensor) -> Tensor:
+        z = field / precision.sqrt()
+        # z^2 / 2 and log_ndtr(z) cancel for negative z; erfcx holds their sum.
+        scaled = torch.where(z < 0, (erfcx(-z / math.sqrt(2)) / 2).log(), z * z / 2 + log_ndtr(z))
+        return scaled + torch.log(2 * math.pi / precision) / 2
+
+    def mean(self, field: Tensor, precision: Tensor) -> Tensor:
+        z = (field / precision.sqrt()).double()
+        standard = z + math.sqrt(2 / math.pi) / erfcx(-z.clamp(max=20) / math.sqrt(2))
+        return standard.to(field.dtype) / precision.sqrt()
+
+    def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
+        z = (field / precision.sqrt()).double()
+        below = torch.special.erfc(-z / math.sqrt(2)) / 2
+        standard = torch.where(z > _FAR_TAIL, z - ndtri(u * below), u.log() / z)
+        return standard.clamp_(min=0).to(field.dtype) / precision.sqrt()
+
+    def field_for(self, mean: Tensor, precision: Tensor) -> Tensor:
+        target = (mean * precision.sqrt()).double().clamp(min=1e-3)
+        one = torch.ones_like(target)
+        z = target - 1 / target
+        for _ in range(8):  # Newton's method: the mean's slope is the variance.
+            now = self.mean(z, one)
+            z = z + (target - now) / (1 - now * (now - z)).clamp(min=1e-9)
+        return z.to(mean.dtype) * precision.sqrt()
