@@ -15,6 +15,7 @@ _HOMES = {
     "DBNRegressor": "estimators.supervised",
     "DBNAutoencoder": "estimators.autoencoder",
     "Estimate": "likelihood.estimate",
+    "Diagnostics": "estimators.diagnostics",
     "DivergenceError": "learning.loop",
     "load": "estimators.files",
     "read": "data.files",
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from .estimators.boltzmann_machine import BoltzmannMachine as BoltzmannMachine
     from .estimators.dbm import DBM as DBM
     from .estimators.dbn import DBN as DBN
+    from .estimators.diagnostics import Diagnostics as Diagnostics
     from .estimators.files import load as load
     from .estimators.rbm import RBM as RBM
     from .estimators.supervised import DBNClassifier as DBNClassifier

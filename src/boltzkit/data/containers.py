@@ -90,6 +90,10 @@ def stacked(top: Any, bottom: Any) -> Any:
     return np.concatenate([top, bottom])
 
 
+def take(table: Table, rows: slice | np.ndarray) -> Table:
+    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+
+
 def dense(matrix: Table) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 

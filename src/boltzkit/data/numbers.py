@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..units import Binary, Categorical, Units
 
-_ATOM_SHARE, _FEWEST_ATOM_ROWS = 0.15, 10
+_ATOM_SHARE, _INNER_ATOM_SHARE, _FEWEST_ATOM_ROWS = 0.15, 0.4, 10
 MOST_ATOMS = int(1 / _ATOM_SHARE)
 _LEAST_GAIN = 0.1  # nats a row; a milder skew is not worth bending linear relations for
 _ROWS_FOR_SHAPE = 2048
@@ -25,6 +25,8 @@ _FARTHEST = 1e6  # deviations; keeps the squares of wild values finite in float3
 def _atoms(values: np.ndarray) -> np.ndarray:
     distinct, counts = np.unique(values, return_counts=True)
     heavy = counts >= max(_ATOM_SHARE * len(values), _FEWEST_ATOM_ROWS)
+    if not heavy.all():  # A common value amid others is more often rounding than a spike.
+        heavy[1:-1] &= counts[1:-1] >= _INNER_ATOM_SHARE * len(values)
     return distinct if len(distinct) == 1 else distinct[heavy]
 
 

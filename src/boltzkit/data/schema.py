@@ -20,7 +20,7 @@ from ..units import FAMILIES, Categorical, Gaussian, Layer, Units
 from . import codes as coding
 from . import columns as typing
 from .columns import IGNORED, TYPES, Column, Visible
-from .containers import Table, as_table, dense, holds_sequences, spans, value_range
+from .containers import Table, as_table, dense, holds_sequences, spans, take, value_range
 from .numbers import Numbers, fit_numbers
 from .order import RowOrder
 
@@ -261,8 +261,9 @@ def _fit_numbers(
     schema: Schema, table: Table, order: RowOrder, sure: bool
 ) -> tuple[Numbers, np.ndarray]:
     def real(rows: Any) -> np.ndarray:
-        part = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-        return schema.checked(schema.codes(part))[:, schema.n_discrete :].astype(np.float64)
+        return schema.checked(schema.codes(take(table, rows)))[:, schema.n_discrete :].astype(
+            np.float64
+        )
 
     low, high, whole = np.inf, -np.inf, True
     for span in spans(*table.shape):

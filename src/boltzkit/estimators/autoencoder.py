@@ -1,8 +1,8 @@
 """The deep autoencoder."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -25,7 +25,8 @@ class DBNAutoencoder(Unrolled, Decoder):
     """
 
     hidden_sizes: Sequence[int] = (256, 32)
-    _: KW_ONLY
+
+    score_name: ClassVar[str] = "negative_squared_error"
 
     def _hidden_layers(self) -> list[Layer]:
         *lower, code = super()._hidden_layers()

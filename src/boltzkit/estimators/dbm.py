@@ -96,6 +96,10 @@ class DBM(Undirected):
         return [self._public(first), *(block.cpu().numpy().copy() for block in rest)]
 
     @property
+    def hidden_sizes_(self) -> list[int]:
+        return [block.shape[1] for block in self._blocks()]
+
+    @property
     def biases_(self) -> list[np.ndarray]:
         """For each layer, from the visible one up."""
         machine = self._machine

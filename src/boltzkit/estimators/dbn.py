@@ -62,9 +62,8 @@ class DBN(Stack, Density):
         return self._widest_of([*self._net.up, self._top.machine])
 
     @property
-    def _n_features_out(self) -> int:
-        self._check_fitted()
-        return self._top.machine.layers[1].size
+    def _upward_weights(self) -> list[Tensor]:
+        return [machine.weights for machine in (*self._net.up, self._top.machine)]
 
     def _hidden_means(self, states: Tensor) -> Tensor:
         return upward_means(
@@ -85,6 +84,10 @@ class DBN(Stack, Density):
         stack = [*self._net.up, self._top.machine]
         names = list(map(network.hidden_activation, stack, self._activations))
         return nn.Sequential(*network.encoder(stack, names).modules())
+
+    @property
+    def _summit(self) -> Trained:
+        return self._top
 
     def log_partition(self) -> Estimate:
         """log Z of the top RBM. The directed layers are normalised."""

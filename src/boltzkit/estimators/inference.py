@@ -11,13 +11,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
 from ..data import output
-from ..data.containers import as_table, dense, spans, value_range
+from ..data.containers import as_table, dense, spans, take, value_range
+from ..data.order import RowOrder
 from ..data.rows import Rows
 from ..kernels import random
 from ..learning.trained import Trained
 from ..likelihood.estimate import Estimate, normalised
 from ..likelihood.marginal import N_DRAWS
-from . import parameters
+from . import diagnostics, parameters
+from .diagnostics import Diagnostics
 from .model import Model
 from .parameters import RandomState
 
@@ -68,9 +70,9 @@ class Imputer(Model):
         if not gappy.any():
             return layer.features(states)
         features, missing = layer.known_features(states), layer.per_column(states[gappy].isnan())
-        features[gappy] += missing * self._bottom.conditional.expect(
-            states[gappy], 0, torch.clone
-        ).to(states.dtype)
+        rows = self._bottom.machine.with_latent(states[gappy])
+        means = self._bottom.conditional.expect(rows, 0, lambda x: x[:, : layer.width])
+        features[gappy] += missing * means.to(states.dtype)
         return features
 
     def _best_codes(self, codes: Tensor) -> np.ndarray:
@@ -120,6 +122,10 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
     def transform(self, X: Any) -> Any:
         """The means of the top hidden layer: float32 for float32 input, else float64."""
         return self._map_states(X, self._hidden_means)
+
+    def encode(self, X: Any) -> np.ndarray:
+        """The rows as the first layer sees them: scaled, one-hot, and with gaps filled."""
+        return self._map_states(X, self._filled_features).astype(np.float32)
 
     def _map_states(self, X: Any, function: Callable[[Tensor], Tensor]) -> np.ndarray:
         rows = self._rows(X)
@@ -225,6 +231,34 @@ class Density(Decoder, Sampler):
         """The mean log-likelihood of the rows, with its kind and its error."""
         values, is_bound = self._unnormalised(X)
         return normalised(float(values.mean()), self.log_partition(), is_bound)
+
+    def diagnose(
+        self, X: Any, X_validation: Any = None, n_samples: int = 1000, random_state: RandomState = 0
+    ) -> Diagnostics:
+        """Compare fresh, independent samples with the training rows `X`."""
+        seed = parameters.seed(random_state)
+        seen = self._some_rows(X, seed)
+        new = None if X_validation is None else self._some_rows(X_validation, seed)
+        samples = self.sample(parameters.whole("n_samples", n_samples, 2), random_state=seed)
+        return diagnostics.compare(
+            *(None if rows is None else self.encode(rows) for rows in (samples, seen, new)),
+            hidden=self._map_states(seen, self._hidden_means) if self._n_features_out else None,
+            mixing_time=diagnostics.mixing_time(self._summit, seed),
+            gap=None
+            if new is None
+            else float(self._unnormalised(seen)[0].mean() - self._unnormalised(new)[0].mean()),
+        )
+
+    @property
+    def _summit(self) -> Trained:
+        """The undirected machine whose chains make the samples."""
+        return self._bottom
+
+    def _some_rows(self, X: Any, seed: int) -> Any:
+        table = self._rows(X).table
+        return take(
+            table, np.sort(RowOrder(table.shape[0], None, seed).typical(diagnostics.MOST_ROWS))
+        )
 
     def _unnormalised(self, X: Any) -> tuple[np.ndarray, bool]:
         rows, schema, device = self._rows(X), self._schema, self._bottom.machine.device

@@ -119,7 +119,8 @@ class Model(BaseEstimator, ABC):
         _check_resumable(fresh._journal, fingerprint)
         path = self.checkpoint
         run = Run(fresh._journal, self.verbose, None if path is None else lambda: fresh.save(path))
-        fresh._train(source, run, **targets)
+        with run.saving_on_interrupt():
+            fresh._train(source, run, **targets)
         fresh._history = run.journal.history
         self._adopt(fresh)
         if path is not None:

@@ -15,7 +15,8 @@ from torch import Tensor
 from ..learning import loop, ranks
 from ..learning.loop import Measures, Stage
 
-SECONDS_A_CHECKPOINT = 30.0
+# Checkpoints grow rarer as a run goes on, and never take more than a twentieth of its time.
+_SHORTEST_WAIT, _LONGEST_WAIT, _WAIT_A_SECOND_SAVING = 1.0, 60.0, 20
 
 
 @dataclass(eq=False)
@@ -36,12 +37,13 @@ class Run:
 
     def __init__(self, journal: Journal, verbose: bool, save: Callable[[], None] | None) -> None:
         self.journal, self._verbose, self._save = journal, verbose and ranks.mine() == 0, save
-        self._interrupted, self._saved_at = False, time.monotonic()
+        self._interrupted, self._began = False, time.monotonic()
+        self._due = self._began + _SHORTEST_WAIT
 
     def remember(self, name: str, compute: Callable[[], float]) -> float:
         if name not in self.journal.figures:
             self.journal.figures[name] = figure = ranks.agree(compute())
-            self.journal.history.append({"stage": name, "held_out_log_likelihood": figure})
+            self.journal.history.append({"stage": name, "held_out_score": figure})
         return self.journal.figures[name]
 
     def train(self, stage: Stage) -> None:
@@ -51,6 +53,8 @@ class Run:
             for name, tensor in stage.learner.state().items():
                 tensor.copy_(saved[name])
             stage.learner.restored()
+        history = self.journal.history  # It may have run ahead of the saved state.
+        history[:] = [x for x in history if x["stage"] != stage.name or x.get("update", 0) <= done]
         callbacks: list[loop.Callback] = [self._record]
         with ExitStack() as stack:
             if self._verbose and done < stage.n_updates:
@@ -59,6 +63,8 @@ class Run:
                 stack.enter_context(self._deferring_interrupts())
                 callbacks.append(self._checkpoint)
             loop.train(stage, callbacks, done)
+        if self._interrupted:  # after the last update
+            raise KeyboardInterrupt
 
     def _record(self, stage: Stage, done: int, measures: Measures | None) -> None:
         if measures is not None:
@@ -67,7 +73,7 @@ class Run:
     def _checkpoint(self, stage: Stage, done: int, measures: Measures | None) -> None:
         if ranks.count() > 1 and measures is None:  # Ranks must agree, which costs a message.
             return
-        late = time.monotonic() - self._saved_at >= SECONDS_A_CHECKPOINT
+        late = time.monotonic() >= self._due
         interrupted, late = ranks.agree((self._interrupted, late))
         if interrupted or late or done == stage.n_updates or stage.should_stop():
             state = {name: tensor.cpu().clone() for name, tensor in stage.learner.state().items()}
@@ -75,11 +81,23 @@ class Run:
                 done,
                 ranks.gather(state),
             )
-        if (interrupted or late) and self._save is not None:
-            self._save()
-            self._saved_at = time.monotonic()
         if interrupted:
             raise KeyboardInterrupt
+        if late and self._save is not None:
+            before = time.monotonic()
+            self._save()
+            now = time.monotonic()
+            wait = min(_LONGEST_WAIT, max(_SHORTEST_WAIT, (now - self._began) / 4))
+            self._due = now + max(wait, _WAIT_A_SECOND_SAVING * (now - before))
+
+    @contextmanager
+    def saving_on_interrupt(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self._save is not None and self.journal.done:
+                self._save()
+            raise
 
     @contextmanager
     def _deferring_interrupts(self) -> Iterator[None]:

@@ -1,9 +1,11 @@
 """What the deep models share: a stack of RBMs, trained greedily."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor
 
 from ..data.rows import Source
@@ -119,12 +121,28 @@ class Stack(Transformer):
         return self._first
 
     @property
+    @abstractmethod
+    def _upward_weights(self) -> list[Tensor]: ...
+
+    @property
+    def weights_(self) -> list[np.ndarray]:
+        """The weights of the upward pass, each lower by upper."""
+        self._check_fitted()
+        first, *rest = (weights.cpu().numpy().copy() for weights in self._upward_weights)
+        return [first[self._schema.feature_order], *rest]
+
+    @property
+    def hidden_sizes_(self) -> list[int]:
+        self._check_fitted()
+        return [weights.shape[1] for weights in self._upward_weights]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.hidden_sizes_[-1]
+
+    @property
     def _activations(self) -> list[str | None]:
         return [settings.activations[1] for settings in self.settings_]
-
-    def encode(self, X: Any) -> Any:
-        """The rows as the first layer sees them: scaled, one-hot, and with gaps filled."""
-        return self._map_states(X, self._filled_features).astype("float32")
 
     @staticmethod
     def _widest_of(machines: Sequence[Machine]) -> int:

@@ -135,6 +135,7 @@ class DBNRegressor(RegressorMixin, Supervised):
     The pre-training parameters, which all models share, are in docs/api.md.
     """
 
+    score_name: ClassVar[str] = "r_squared"
     _STATE: ClassVar[tuple[str, ...]] = (*Supervised._STATE, "_target_mean", "_target_scale")
 
     def _checked_targets(self, y: Any) -> np.ndarray:
@@ -206,6 +207,7 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
 
     dropout: float = 0.2
 
+    score_name: ClassVar[str] = "accuracy"
     _STATE: ClassVar[tuple[str, ...]] = (*Supervised._STATE, "_classes", "_net", "_top")
     _FINE_TUNES: ClassVar[tuple[str | None, ...]] = ("backprop", "wake_sleep", None)
 

@@ -72,6 +72,10 @@ class Undirected(Density):
         return self._bottom.machine
 
     @property
+    def hidden_sizes_(self) -> list[int]:
+        return [self._n_features_out]
+
+    @property
     def _widest(self) -> int:
         return self._machine.units.width
 
@@ -149,7 +153,7 @@ class Undirected(Density):
             start = schema.states(codes, counters).float().to(machine.device)
             chains = gibbs.init(machine, start, counters.to(machine.device), clamp=True)
             if machine.n_latent or start.isnan().any():  # What the row lacks must first suit it.
-                gibbs.step(machine, chains, 50)
+                gibbs.burn_in(machine, chains, 50)
             gibbs.run(machine, gibbs.Chains(chains.states, chains.counters), n_sweeps)
             parts.append(schema.decode(chains.states[:, : machine.n_visible]))
             done += len(codes)

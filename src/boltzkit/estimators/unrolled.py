@@ -101,9 +101,8 @@ class Unrolled(Stack):
         return len(self.settings_)
 
     @property
-    def _n_features_out(self) -> int:
-        self._check_fitted()
-        return len(self._network.biases[self._depth - 1])
+    def _upward_weights(self) -> list[Tensor]:
+        return self._network.weights[: self._depth]
 
     def _hidden_means(self, states: Tensor) -> Tensor:
         return self._network.forward(self._filled_features(states), last=self._depth)

@@ -12,7 +12,7 @@ from .cpu.events import pack
 from .layout import CATEGORICAL, GAUSSIAN, RELU, Layout, Path
 
 # Adding rows beats a dense product below this share of nonzero features...
-_DENSITY = 0.4
+_DENSITY = 0.25
 # ...once there are enough multiply-adds to pay for packing the matrix.
 _FEWEST_ROWS, _LEAST_WORK = 8, 2**20
 # Every real-valued unit changes in every sweep, so a dense product suits a big layer of them.

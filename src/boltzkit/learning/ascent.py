@@ -1,4 +1,4 @@
-"""Apply a rule's direction to a machine: centring, penalties, the optimiser and constraints."""
+"""Apply a rule's direction to a machine: centring, penalties and the optimiser."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,11 +11,10 @@ from ..models.machine import Machine
 from . import ranks
 from .optimizers import Optimizer
 from .preconditioner import UPDATES_A_REFRESH, Damping
+from .real_units import RealUnits
 from .settings import Settings
 
-_OFFSET_RATE = 0.05
-_MOST_PRECISION = 1000.0  # of a standardised column: a deviation of about 0.03
-_MOST_SINGULAR_VALUE = 0.999
+OFFSET_RATE = 0.05
 
 
 class Direction(NamedTuple):
@@ -32,18 +31,22 @@ def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
     return {f"{prefix}.{name}": tensor for name, tensor in state.items()}
 
 
+def _norm(matrix: Tensor) -> Tensor:
+    flat = matrix.view(-1)
+    return torch.dot(flat, flat).sqrt()
+
+
 class Ascent:
-    """Steps are taken in centred coordinates, with real units in their own deviations."""
+    """Steps are taken about the features' running means (Melchior, Fischer and Wiskott 2016)."""
 
     def __init__(self, machine: Machine, settings: Settings, seed: int) -> None:
         self.machine, self.settings = machine, settings
         self.offsets = machine.units.mean(machine.bias, machine.precision).clone()
-        self.sides = machine.columns(0), machine.columns(machine.opposite(0))
-        first = machine.layers[0]
-        self.real = None if first.is_discrete else first.real_columns.to(machine.device)
+        self.left, self.right = machine.columns(0), machine.columns(machine.opposite(0))
+        self.real = None if machine.layers[0].is_discrete else RealUnits(machine, self.offsets)
         likes = {"weights": machine.weights, "bias": machine.bias}
         if self.real is not None:
-            likes["stretch"] = machine.bias[self.sides[0]]
+            likes["stretch"] = machine.bias[self.real.rows]
         self.optimizers = {
             name: Optimizer(like, settings.optimizer, settings.momentum)
             for name, like in likes.items()
@@ -64,102 +67,77 @@ class Ascent:
         return state | {"offsets": self.offsets}
 
     def apply(self, number: int, direction: Direction, rate: Tensor) -> None:
-        machine, settings, (left, right) = self.machine, self.settings, self.sides
         weights, bias, means, activity, squares = direction
+        real, stretch = self.real, None
         ranks.average(weights, bias, means, *([] if squares is None else [squares]))
-        self.offsets.lerp_(means, _OFFSET_RATE)
-        offsets = self.offsets
-        stretch = None if squares is None else self._stretch_direction(weights, bias, squares)
+        self.offsets.lerp_(means, OFFSET_RATE)
+        if real is not None and squares is not None:
+            stretch = real.stretch_direction(weights, bias, squares)
+        self._centre_and_penalise(weights, bias)
+        if self.dampings and number % UPDATES_A_REFRESH == 0:
+            self._observe(activity)
+
+        self._rescale(weights, bias)
+        weight_step, size = self._weight_step(weights, rate)
+        bias_step = self.optimizers["bias"].step(bias) * rate
+        if real is not None:
+            real.temper(weight_step, size, bias_step)
+            self._rescale(weight_step, bias_step)
+        self._move(weight_step, size, bias_step)
+
+        if real is not None:
+            if stretch is not None:
+                real.stretch(self.optimizers["stretch"].step(stretch) * rate)
+            real.keep_normalisable()
+        self.machine.weights_changed()
+
+    def _centre_and_penalise(self, weights: Tensor, bias: Tensor) -> None:
+        settings, offsets, left, right = self.settings, self.offsets, self.left, self.right
         if settings.centered:
             columns, rows = [offsets[left], bias[left]], [bias[right], offsets[right]]
             weights.addmm_(torch.stack(columns, 1), torch.stack(rows), alpha=-1)
-        scale = None
-        if self.real is not None:
-            scale = torch.where(self.real, machine.precision[left].sqrt(), 1)
-            bias[left] *= scale
+        # The penalties act on a real unit's weights as measured in its own deviations.
+        scale = None if self.real is None else self.real.scale[:, None]
         if settings.l2:
-            weights.add_(machine.weights, alpha=-settings.l2)
+            own = self.machine.weights
+            weights.add_(own if scale is None else own / scale.square(), alpha=-settings.l2)
         if settings.l1:
-            weights.add_(machine.weights.sign(), alpha=-settings.l1)
-        if scale is not None:
+            signs = self.machine.weights.sign()
+            weights.add_(signs if scale is None else signs / scale, alpha=-settings.l1)
+
+    def _observe(self, activity: Callable[[int], Tensor]) -> None:
+        for side, damping in enumerate(self.dampings):
+            centred = activity(side) - self.offsets[self.machine.columns(side)]
+            damping.observe(centred if side or self.real is None else centred * self.real.scale)
+
+    def _rescale(self, weights: Tensor, bias: Tensor) -> None:
+        """Into and out of coordinates in which real units have unit variance, and the mask."""
+        if self.real is not None:
+            scale = self.real.scale
             weights *= scale[:, None]
-        if machine.mask is not None:
-            weights *= machine.mask
+            bias[self.left] *= scale
+        if self.machine.mask is not None:
+            weights *= self.machine.mask
 
-        if number % UPDATES_A_REFRESH == 0:
-            for side, damping in enumerate(self.dampings):
-                centred = activity(side) - offsets[machine.columns(side)]
-                damping.observe(centred if side or scale is None else centred * scale)
-        weight_step, size = self._weight_step(weights)
-        bias_step = self.optimizers["bias"].step(bias) * rate
-        if scale is not None:
-            weight_step *= scale[:, None]
-            bias_step[left] *= scale
-        size = size * rate
-        if settings.centered:  # The biases absorb what the step does at the offsets.
-            bias_step[left] -= (weight_step @ offsets[right]) * size
-            if not machine.is_lateral:
-                bias_step[right] -= (offsets[left] @ weight_step) * size
-        machine.weights.addcmul_(weight_step, size)
-        machine.bias += bias_step
-        if stretch is not None:
-            self._stretch(self.optimizers["stretch"].step(stretch) * rate)
-        if scale is not None and not machine.layers[-1].is_discrete:
-            self._keep_normalisable()
-        machine.weights_changed()
-
-    def _weight_step(self, direction: Tensor) -> tuple[Tensor, Tensor | float]:
-        """A matrix and a factor, whose product is the step at a rate of 1."""
+    def _weight_step(self, direction: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
+        """A matrix and a factor, whose product is the step."""
         step = self.optimizers["weights"].step(direction)
-        size: Tensor | float = 1.0
         if self.dampings:  # The damped direction, at the length of the scaled step.
-            norm, step = _norm(step), direction
+            length, step = _norm(step), direction
             self.dampings[0].apply(step, 0)
             self.dampings[-1].apply(step, 1)
             if self.machine.mask is not None:
                 step *= self.machine.mask
-            size = norm / (_norm(step) + 1e-20)
+            rate = rate * length / (_norm(step) + 1e-20)
         if self.machine.is_lateral:  # Rounding must not make the couplings asymmetric.
-            return step + step.T, size / 2
-        return step, size
+            return step + step.T, rate / 2
+        return step, rate
 
-    def _stretch_direction(self, weights: Tensor, bias: Tensor, squares: Tensor) -> Tensor:
-        """The gradient for narrowing each real unit about its offset, couplings and all."""
-        machine, (left, right) = self.machine, self.sides
-        offset, precision, shift = self.offsets[left], machine.precision[left], bias[left]
-        coupled = (machine.weights * weights).sum(1) - offset * (machine.weights @ bias[right])
-        own = (machine.bias[left] - precision * offset) * shift
-        assert self.real is not None
-        return (coupled + own - precision * (squares - 2 * offset * shift)) * self.real
-
-    def _stretch(self, log_factor: Tensor) -> None:
-        machine, left = self.machine, self.sides[0]
-        offset, precision, bias = self.offsets[left], machine.precision[left], machine.bias[left]
-        factor = torch.minimum(log_factor.exp(), (_MOST_PRECISION / precision).sqrt())
-        bias.copy_(factor * (bias + (factor - 1) * precision * offset))
-        precision *= factor.square()
-        machine.weights *= factor[:, None]
-
-    def _keep_normalisable(self) -> None:
-        """Z is finite while the scaled weights between real units have singular values below 1."""
-        machine, (left, right) = self.machine, self.sides
-        rows, columns = (torch.where(layer.real_columns)[0] for layer in machine.layers)
-        scale = machine.precision[rows, None].sqrt()
-        block = machine.weights[rows[:, None], columns] / scale
-        tall = block if len(rows) >= len(columns) else block.T
-        gram = (tall.T @ tall).double().nan_to_num(0, 0, 0)
-        slack = _MOST_SINGULAR_VALUE**2 * torch.eye(len(gram), device=gram.device) - gram
-        if not torch.linalg.cholesky_ex(slack).info:
-            return
-        squares, basis = torch.linalg.eigh(gram)
-        shrink = (_MOST_SINGULAR_VALUE / squares.clamp(min=1e-12).sqrt()).clamp(max=1) - 1
-        change = tall @ ((basis * shrink) @ basis.T).float()
-        change = (change if tall is block else change.T) * scale
-        machine.weights[rows[:, None], columns] += change
-        machine.bias[rows] -= change @ self.offsets[right][columns]
-        machine.bias[right][columns] -= self.offsets[left][rows] @ change
-
-
-def _norm(matrix: Tensor) -> Tensor:
-    flat = matrix.view(-1)
-    return torch.dot(flat, flat).sqrt()
+    def _move(self, weight_step: Tensor, size: Tensor, bias_step: Tensor) -> None:
+        machine, offsets = self.machine, self.offsets
+        if self.settings.centered:  # The biases absorb what the step does at the offsets.
+            bias_step[self.left].addcmul_(weight_step @ offsets[self.right], size, value=-1)
+            if not machine.is_lateral:
+                bias_step[self.right].addcmul_(offsets[self.left] @ weight_step, size, value=-1)
+        machine.weights.addcmul_(weight_step, size)
+        machine.bias += bias_step

@@ -91,7 +91,7 @@ class Persistent:
         self.chains = gibbs.init(
             machine, rows[torch.arange(first, first + count) % len(rows)], counters
         )
-        gibbs.step(machine, self.chains)
+        gibbs.burn_in(machine, self.chains, 1)
         self.base = None if settings.sampler == "gibbs" else fit_to_rows(machine, rows, seed)
         self.acceptance = torch.zeros((), dtype=torch.float32)  # on the host, which reads it
 
@@ -119,7 +119,12 @@ class Persistent:
 
     def measure(self, data: Tensor) -> Measures:
         model, seen = (self.machine.log_marginal(x).mean() for x in (self.samples, data))
-        return {"free_energy_gap": float(model - seen)}
+        measures = {"free_energy_gap": float(model - seen)}
+        first = self.machine.layers[0]
+        if not first.is_discrete:
+            model, seen = (_mean_squares(x[:, first.n_states == 0]) for x in (self.samples, data))
+            measures["excess_spread"] = float(((model + 1) / (seen + 1)).max())
+        return measures
 
     def state(self) -> dict[str, Tensor]:
         return {

@@ -28,7 +28,7 @@ def settings(machine: Machine, evidence: float, chosen: dict[str, Any]) -> Setti
     unrolled = rule in RECONSTRUCTION_RULES
     optimizer = chosen.get("optimizer", "preconditioned")
     # A scaled step moves each weight by about the rate, and a field by that times sqrt(fan).
-    rate = _clip(0.25 / math.sqrt(fan), 0.002, 0.1)
+    rate = _clip(0.5 / math.sqrt(fan), 0.002, 0.1 if machine.units.is_discrete else 0.025)
     if optimizer == "sgd":
         rate = 0.05 if machine.units.is_discrete else 0.005
     momentum = chosen.get("momentum", 0.9 if optimizer == "adam" else 0.0)

@@ -51,13 +51,13 @@ class Filler:
         chains = gibbs.init(machine, rows, batch.counters, clamp=True)
         filled = chains.states[:, machine.span(0)]
         if self.starts is None:
-            gibbs.step(machine, chains, _COLD_SWEEPS)
+            gibbs.burn_in(machine, chains, _COLD_SWEEPS)
             return filled
         starts = torch.from_numpy(self.starts[batch.numbers]).to(machine.device)
         places = (starts[:, None] + missing.cumsum(1) - 1)[missing]
         last = self.kept[places]
         filled[missing] = torch.where(last.isnan(), filled[missing], last)
-        gibbs.step(machine, chains, _WARM_SWEEPS)
+        gibbs.burn_in(machine, chains, _WARM_SWEEPS)
         # A row may stand twice in a batch. NumPy lets the last write win; PyTorch leaves it open.
         drawn = filled[missing]
         if self.kept.is_cpu:

@@ -22,6 +22,9 @@ from .pseudo_likelihood import PseudoLikelihood
 from .reconstruction import Reconstruction
 from .settings import RECONSTRUCTION_RULES, Settings
 
+_STEEPEST = 500  # no law that float32 can tell apart needs a larger weight
+_MOST_EXCESS_SPREAD = 50  # the chains' mean square in a real column, over the data's
+
 
 class Data(Protocol):
     """Training rows as visible states. `redraw` turns probabilities into bits at each use."""
@@ -98,7 +101,7 @@ class MachineLearner:
             chains = self.rule.chains
             starts = states[torch.arange(len(chains.states)) % len(states)]
             chains.states.copy_(gibbs.init(self.machine, starts, chains.counters).states)
-            gibbs.step(self.machine, chains)
+            gibbs.burn_in(self.machine, chains, 1)
 
     def can_continue_with(self, settings: Settings) -> bool:
         """Whether only the budget, the rate and the penalties differ."""
@@ -146,7 +149,8 @@ class MachineLearner:
         too_much = 50 + 10 * self.machine.n_visible
         losses = [abs(measures.get(name, 0)) for name in ("reconstruction_loss", "free_energy_gap")]
         steepest = float(self.machine.weights.abs().max())
-        if not math.isfinite(sum(measures.values())) or max(losses) > too_much or steepest > 500:
+        strayed = steepest > _STEEPEST or measures.get("excess_spread", 0) > _MOST_EXCESS_SPREAD
+        if not math.isfinite(sum(measures.values())) or max(losses) > too_much or strayed:
             raise DivergenceError(
                 f"Training diverged at learning_rate={self.settings.learning_rate:g}: the weights "
                 "ran away. Lower learning_rate, or leave it unset."

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.dense import product
 from ..models.machine import Machine
 from ..models.mixture import Mixture
 from ..sampling import gibbs
@@ -24,7 +25,7 @@ def fit_components(units: Layer, features: Tensor, memberships: Tensor) -> Mixtu
     """The M step. One imagined row at the overall mean keeps every state possible."""
     counts, uniform = memberships.sum(0), units.uniform_mean().to(features.device)
     overall = (features.sum(0) + uniform) / (len(features) + 1)
-    means = (memberships.T @ features + overall) / (counts[:, None] + 1)
+    means = (product(memberships.T, features) + overall) / (counts[:, None] + 1)
     precision = torch.zeros_like(overall)
     if not units.is_discrete:
         within = (features.square().sum(0) - counts @ means.square() + 1) / (len(features) + 1)
@@ -74,7 +75,7 @@ def fit_to_rows(machine: Machine, rows: Tensor, seed: int) -> Mixture:
     counters = random.streams(random.derive(seed, "fill"), len(rows), device=machine.device)
     chains = gibbs.init(machine, rows, counters, clamp=True)
     has_gaps = machine.n_latent or rows.isnan().any()
-    gibbs.step(machine, chains, 20 if has_gaps else 1, overshoot=0)
+    gibbs.burn_in(machine, chains, 30 if has_gaps else 1)
     features = machine.units.features(chains.states)
     visible = machine.units.before(machine.n_visible)
     memberships = _memberships(visible, features[:, : visible.width].contiguous(), seed)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.dense import product
 from . import ranks
 
 RANK = 64
@@ -32,7 +33,7 @@ class Damping:
 
     def observe(self, centred: Tensor) -> None:
         """One step of subspace iteration on a running covariance."""
-        image = centred.T @ (centred @ self.directions) / len(centred)
+        image = product(centred.T, product(centred, self.directions)) / len(centred)
         ranks.average(image)
         # The small constant keeps directions alive while the activity has a lower rank.
         image = (
@@ -49,6 +50,6 @@ class Damping:
     def apply(self, matrix: Tensor, side: int) -> None:
         """Multiply in place, from the left for side 0 and from the right for side 1."""
         if side:
-            matrix.addmm_(matrix @ self.directions, self.scaled.T, alpha=-1)
+            matrix -= product(product(matrix, self.directions), self.scaled.T)
         else:
-            matrix.addmm_(self.scaled, self.directions.T @ matrix, alpha=-1)
+            matrix -= product(self.scaled, product(self.directions.T, matrix))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..kernels.dense import product
 from ..models.activation import activate
 from ..models.machine import Machine
 from .ascent import Direction
@@ -71,7 +72,7 @@ class Reconstruction:
             lefts.append(source if side else error)
             rights.append(error if side else source)
             self._steps.append((side, field, values[side], target))
-        weights = torch.cat(lefts).T @ torch.cat(rights)
+        weights = product(torch.cat(lefts).T, torch.cat(rights))
         return Direction(weights, bias, torch.cat([x.mean(0) for x in start]), start.__getitem__)
 
     def measure(self, data: Tensor) -> Measures:

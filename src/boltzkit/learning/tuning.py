@@ -1,9 +1,11 @@
 """Fit one machine: choose its penalties on held-out rows, and recover if training diverges."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,9 +24,19 @@ _FEWEST_ROWS = 100
 _PLENTY = 100  # rows for each input of a unit; with more, the penalty hardly matters
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2_000
 _TRIAL_SHARE = 0.25  # of the final run's updates
-# Penalties times the number of rows, from weak to strong.
-_L2_PATH = (0.3, 1.5, 6.0, 24.0, 96.0, 384.0)
-_L1_PATH = (0.5, 1.5, 4.5, 13.5)
+# Penalties times the number of rows, in the order in which they are tried.
+_L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
+_L1_MIDDLE, _L1_STRONGER, _L1_WEAKER = 2.0, (4.5, 10.0, 22.0), (0.9, 0.4)
+_GAP_SHARE = 0.2
+_NOISE = 0.1  # nats; a smaller fall may be the estimate's error
+_SCORE = attrgetter("score")
+
+
+class _Trial(NamedTuple):
+    score: float
+    machine: Machine
+    l1: float
+    l2: float
 
 
 def run(name: str, learner: MachineLearner, data: Data, trainer: Trainer) -> None:
@@ -33,56 +45,69 @@ def run(name: str, learner: MachineLearner, data: Data, trainer: Trainer) -> Non
     trainer.train(Stage(name, learner, batches, settings.n_updates, settings.learning_rate))
 
 
-def held_out_likelihood(trained: Trained, rows: torch.Tensor) -> float:
-    """Quick and rough. The two annealing runs err in opposite directions, so take their mean."""
+def _mean_log_marginal(trained: Trained, rows: torch.Tensor) -> float:
+    rows = rows.double()
+    no_scale = rows.new_zeros(len(rows), 1)
+    return float(log_marginals(trained.conditional, rows, rows[:, None], no_scale)[0].mean())
+
+
+def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor) -> float:
+    """A quick held-out log-likelihood, less a share of its gap to the training rows.
+
+    The final run is longer than a trial and overfits more. And a model that memorises rows digs
+    narrow wells that no chain enters, so that nothing holds their probability down.
+    """
     machine = trained.machine
     log_z = partition.exact(machine, most=2**12) or partition.annealed(
         machine, trained.find_base(), trained.chains, trained.seed, n_steps=1_500, n_chains=64
     )
-    rows = rows.double()
-    values, _ = log_marginals(
-        trained.conditional, rows, rows[:, None], rows.new_zeros(len(rows), 1)
-    )
-    return float(values.mean()) - (log_z.forward + log_z.reverse) / 2
+    new, old = (_mean_log_marginal(trained, rows) for rows in (held_out, seen))
+    # Short annealing runs err in opposite directions.
+    return new - (log_z.forward + log_z.reverse) / 2 - _GAP_SHARE * (old - new)
 
 
 def _search(
     name: str, start: Machine, settings: Settings, data: Splittable, trainer: Trainer, seed: int
 ) -> tuple[Machine, Settings]:
-    """Raise each penalty in short runs, and stop as soon as the held-out likelihood falls.
+    """Weaken L2 in a series of short runs, and stop as soon as the held-out likelihood falls.
 
-    Each run continues from the best so far. That saves time, and it matters for L1, which
-    holds weights at zero for good if it acts before they have grown.
+    Then try L1 from the best of them. Started from scratch, it would hold the weights at zero
+    for good.
     """
     kept, held_out = data.split(min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * data.n_rows)))
-    rows = held_out.typical(_MOST_HELD_OUT)
+    rows = held_out.typical(_MOST_HELD_OUT), kept.typical(_MOST_HELD_OUT // 2)
     short = replace(settings, n_updates=math.ceil(settings.n_updates * _TRIAL_SHARE))
     short = replace(short, n_sweeps=math.ceil(short.n_sweeps / 2))
 
-    def trial(machine: Machine, l1: float, l2: float) -> tuple[float, Machine, float, float]:
+    def trial(machine: Machine, l1: float, l2: float) -> _Trial:
         label = f"{name}, trying l1={l1 / data.evidence:.2g} l2={l2 / data.evidence:.2g}"
         penalised = replace(short, l1=l1 / kept.evidence, l2=l2 / kept.evidence)
         learner = MachineLearner(machine.copy(), penalised, kept, seed)
         run(label, learner, kept, trainer)
         trained = finish(learner, kept, seed)
-        return (
-            trainer.remember(label, lambda: held_out_likelihood(trained, rows)),
-            learner.machine,
-            l1,
-            l2,
-        )
+        score = trainer.remember(label, lambda: held_out_score(trained, *rows))
+        return _Trial(score, learner.machine, l1, l2)
 
-    weakest = trial(start, 0.0, _L2_PATH[0])
-    ends = []
-    for path in ([(0.0, l2) for l2 in _L2_PATH[1:]], [(l1, _L2_PATH[0]) for l1 in _L1_PATH]):
-        best = weakest
-        for l1, l2 in path:
-            result = trial(best[1], l1, l2)
-            if not result[0] > best[0]:
+    def walk(best: _Trial, attempts: Iterator[_Trial]) -> _Trial:
+        for attempt in attempts:
+            if attempt.score < best.score - _NOISE:
                 break
-            best = result
-        ends.append(best)
-    _, machine, l1, l2 = max(ends, key=lambda result: result[0])
+            best = max(best, attempt, key=_SCORE)
+        return best
+
+    def weakening(machine: Machine) -> Iterator[_Trial]:
+        for l2 in _L2_PATH:
+            yield (result := trial(machine, 0.0, l2))
+            machine = result.machine
+
+    path = weakening(start)
+    by_l2 = walk(next(path), path)
+    sparse = partial(trial, by_l2.machine, l2=_L2_PATH[-1])
+    middle = sparse(_L1_MIDDLE)
+    by_l1 = walk(middle, map(sparse, _L1_STRONGER))
+    if by_l1 is middle:
+        by_l1 = walk(middle, map(sparse, _L1_WEAKER))
+    _, machine, l1, l2 = max(by_l2, by_l1, key=_SCORE)
     return machine, replace(settings, l1=l1 / data.evidence, l2=l2 / data.evidence)
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.dense import product
 from ..models.belief_net import BeliefNet
 from ..models.machine import Machine
 from ..sampling import ancestral
@@ -23,7 +24,7 @@ def delta_rule(machine: Machine, side: int, given: Tensor, target: Tensor) -> Di
         1 - side: machine.layers[1 - side].features(target),
     }
     error = (features[1 - side] - machine.mean(1 - side, machine.field(side, given))) / len(given)
-    weights = error.T @ given if side else machine.layers[0].correlate(given, error)
+    weights = product(error.T, given) if side else machine.layers[0].correlate(given, error)
     bias = torch.zeros_like(machine.bias)
     bias[machine.columns(1 - side)] = error.sum(0)
     return Direction(

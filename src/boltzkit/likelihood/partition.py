@@ -17,9 +17,9 @@ from .estimate import Estimate
 
 N_CHAINS = 256
 # Runs grow longer until the error is this small and the two directions agree.
-_FIRST_STEPS, _MOST_STEPS = 1_000, 64_000
-_TARGET_ERROR = 0.05
-_MOST_PRODUCTS = 16_000 * 2**19  # steps times weights
+_FIRST_STEPS, _MOST_STEPS = 1_000, 16_000
+_TARGET_ERROR, _HOPELESS_ERROR, _EXTRA_RUNS = 0.06, 0.6, 3
+_MOST_PRODUCTS = 10_000 * 2**19  # steps times weights
 _FEWEST_EFFECTIVE_CHAINS = 16
 _HARMLESS_GAP = 0.5  # nats; reverse runs never start from perfect samples
 
@@ -37,11 +37,10 @@ def _summarise(log_weights: Tensor) -> _Run:
     return _Run(float(log_weights.logsumexp(0)) - math.log(n), math.sqrt(variance), effective)
 
 
-def annealed(
-    machine: Machine, base: Mixture, starts: Tensor | None, seed: int,
-    n_steps: int, n_chains: int = N_CHAINS,
-) -> Estimate:  # fmt: skip
-    """One run each way. `starts` are first-layer states that cover the machine's modes."""
+def _log_weights(
+    machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int
+) -> Tensor:
+    """Of one run each way, as [direction, chain]."""
     counters = random.streams(random.derive(seed, n_steps), 2 * n_chains, device=machine.device)
     out, back = (
         gibbs.Chains(base.draw(base.log_shares.expand(n_chains, -1), half), half)
@@ -49,10 +48,14 @@ def annealed(
     )
     if starts is not None:
         back = gibbs.init(machine, starts[torch.arange(n_chains) % len(starts)], back.counters)
-    equilibrate(machine, base, back, max(200, n_steps // 4))
-    forward = _summarise(anneal(machine, base, out, n_steps))
-    reverse = _summarise(anneal(machine, base, back, n_steps, back=True))
+    equilibrate(machine, base, back, max(200, n_steps // 8))
+    return torch.stack(
+        [anneal(machine, base, out, n_steps), anneal(machine, base, back, n_steps, back=True)]
+    )
 
+
+def _estimate(log_weights: Tensor) -> Estimate:
+    forward, reverse = map(_summarise, log_weights)
     high, low = forward.log_mean, -reverse.log_mean
     agree = abs(high - low) <= max(_HARMLESS_GAP, 3 * math.hypot(forward.stderr, reverse.stderr))
     enough = min(forward.effective_chains, reverse.effective_chains) >= _FEWEST_EFFECTIVE_CHAINS
@@ -68,17 +71,37 @@ def exact(machine: Machine, most: int = MOST_STATES) -> Estimate | None:
     return Estimate(value, 0.0, "exact", True, value, value)
 
 
+def annealed(
+    machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int
+) -> Estimate:
+    """`starts` are first-layer states that cover the machine's modes."""
+    return _estimate(_log_weights(machine, base, starts, seed, n_steps, n_chains))
+
+
+def _is_settled(estimate: Estimate) -> bool:
+    gap = abs(estimate.forward - estimate.reverse)
+    return estimate.stderr <= _TARGET_ERROR and gap <= 4 * estimate.stderr + 0.02
+
+
 def annealed_until_settled(
     machine: Machine, base: Mixture, starts: Tensor | None, seed: int
 ) -> Estimate:
+    """Longer runs while the error is large, and then more chains while a few carry the result."""
     n_steps = _FIRST_STEPS
     most = min(_MOST_STEPS, max(4 * n_steps, _MOST_PRODUCTS // machine.weights.numel()))
     while True:
-        estimate = annealed(machine, base, starts, seed, n_steps)
-        gap = abs(estimate.forward - estimate.reverse)
-        if n_steps == most or (
-            estimate.stderr <= _TARGET_ERROR and gap <= 4 * estimate.stderr + 0.02
-        ):
+        log_weights = _log_weights(machine, base, starts, seed, n_steps, N_CHAINS)
+        estimate = _estimate(log_weights)
+        if _is_settled(estimate):
             return estimate
+        if n_steps == most:
+            break
         # The variance falls as 1 / steps, once it is small.
-        n_steps = min(most, n_steps * (4 if estimate.stderr < 3 * _TARGET_ERROR else 16))
+        n_steps = min(most, n_steps * (4 if estimate.stderr < 2 * _TARGET_ERROR else 16))
+    for extra in range(_EXTRA_RUNS):
+        if estimate.reliable or estimate.stderr > _HOPELESS_ERROR:
+            break
+        more = _log_weights(machine, base, starts, random.derive(seed, extra), n_steps, N_CHAINS)
+        log_weights = torch.cat([log_weights, more], 1)
+        estimate = _estimate(log_weights)
+    return estimate

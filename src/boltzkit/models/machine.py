@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.coupling import Coupling, is_sparse
+from ..kernels.dense import product
 from ..units import Layer
 
 
@@ -96,7 +97,7 @@ class Machine:
 
     def field_of_features(self, side: int, features: Tensor) -> Tensor:
         bias = self.bias[self.columns(self.opposite(side))]
-        return torch.addmm(bias, features, self.weights.T if side else self.weights)
+        return product(features, self.weights.T if side else self.weights, bias)
 
     def field(self, side: int, states: Tensor) -> Tensor:
         """The field that these states of layer `side` give the opposite layer."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.dense import product
 from ..kernels.layout import Path
 from ..units import Layer
 from ..units.categorical import choose
@@ -50,7 +51,7 @@ class Mixture:
         return self.log_joint_of_features(self.units.features(states))
 
     def log_joint_of_features(self, features: Tensor) -> Tensor:
-        logits = torch.addmm(self.offsets, features, self.fields.T)
+        logits = product(features, self.fields.T, self.offsets)
         if self.units.is_discrete:
             return logits
         return logits - (features.square() @ self.precision)[:, None] / 2

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ..kernels.dense import product
 from ..units import Layer, ReLU
 from .activation import ACTIVATIONS, UNITS_OF
 from .machine import Machine
@@ -57,7 +58,7 @@ class Network:
     ) -> Tensor:  # fmt: skip
         """Apply the layers from `first` up to `last`. The final layer gives a bare field."""
         for i in range(first, len(self.weights) if last is None else last):
-            x = torch.addmm(self.biases[i].to(x), x, self.weights[i].to(x))
+            x = product(x, self.weights[i].to(x), self.biases[i].to(x))
             if i < len(self.activations):
                 x = _FUNCTIONS[self.activations[i]](x)
                 x = x if between is None else between(x)

@@ -68,6 +68,15 @@ def step(
     return Step(fields[:, machine.columns(machine.opposite(first_side))], log_weights)
 
 
+def burn_in(machine: Machine, chains: Chains, n_sweeps: int) -> None:
+    """Sweeps from a state whose layers do not suit each other, which overshooting would amplify."""
+    plain = int(not machine.units.is_discrete)
+    if plain:
+        step(machine, chains, plain, overshoot=0)
+    if n_sweeps > plain:
+        step(machine, chains, n_sweeps - plain)
+
+
 def run(machine: Machine, chains: Chains, n_sweeps: int) -> None:
     """Plain Gibbs sweeps, in parts short enough for Ctrl-C to act."""
     for done in range(0, n_sweeps, SWEEPS_AT_ONCE):

@@ -57,7 +57,7 @@ def equilibrate(machine: Machine, base: Mixture, chains: Chains, n_sweeps: int) 
     stride = max(SWEEPS_A_JUMP, n_sweeps // 20)
     for done in range(0, n_sweeps, stride):
         jump(machine, base, chains)
-        gibbs.step(machine, chains, min(stride, n_sweeps - done))
+        gibbs.burn_in(machine, chains, min(stride, n_sweeps - done))
 
 
 def start_in_mixture(base: Mixture, rows: Tensor, counters: Tensor) -> Chains:

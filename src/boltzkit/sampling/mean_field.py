@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..kernels.dense import product
 from ..models.machine import Machine
 
 
@@ -38,12 +39,12 @@ def infer(
     field = bias.expand(len(rows), -1)
     means = rest.mean(field, precision) * free[:, at:]
     for iteration in range(n_iterations + 1):
-        other_field = torch.addmm(given, means, weights)
+        other_field = product(means, weights).add_(given)
         other_means = machine.mean(1, other_field)
         if other is not None:
             other_means = torch.where(other.isnan(), other_means, other)
         if iteration < n_iterations:
-            field = torch.addmm(bias, other_means, weights.T)
+            field = product(other_means, weights.T, bias)
             means = rest.mean(field, precision) * free[:, at:]
     field, means = (torch.nn.functional.pad(x, (at, 0)) for x in (field, means))
     return MeanField((field, other_field), (known + means, other_means))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import coupling
+from ..kernels.dense import product
 from ..kernels.layout import Layout
 from .family import Units
 
@@ -129,4 +130,4 @@ class Layer:
         """features(states).T @ right."""
         if coupling.is_sparse(self.layout, states, right.shape[1]):
             return coupling.correlate(self.layout, states, right)
-        return self.features(states).T @ right
+        return product(self.features(states).T, right)

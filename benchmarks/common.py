@@ -1,0 +1,81 @@
+"""Data sets under their protocols, and the command line that all benchmarks share."""
+
+import argparse
+import ast
+import platform
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import boltzkit
+
+BINARY_SETS = ("nltcs", "baudio", "bnetflix", "book", "ad", "dna", "mushrooms", "nips")
+
+
+def arguments(description, cases):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "data", type=Path, help="the data folder, laid out as docs/benchmarks.md says"
+    )
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; all by default")
+    parser.add_argument(
+        "--validation", action="store_true", help="leave the test rows alone, to choose settings"
+    )
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter of the models"
+    )
+    parsed = parser.parse_intermixed_args()
+    if unknown := set(parsed.cases) - set(cases):
+        parser.error(f"unknown cases: {sorted(unknown)}")
+    parsed.cases = parsed.cases or list(cases)
+    pairs = (item.split("=", 1) for item in parsed.set)
+    parsed.parameters = {"random_state": 0} | {
+        name: ast.literal_eval(value) for name, value in pairs
+    }
+    rows = "validation" if parsed.validation else "test"
+    print(
+        f"# {platform.machine()}, {torch.get_num_threads()} threads, {rows} rows",
+        *parsed.set,
+        flush=True,
+    )
+    return parsed
+
+
+def timed(function):
+    began = time.perf_counter()
+    result = function()
+    return result, time.perf_counter() - began
+
+
+def mnist(folder, validation=False):
+    """Grey training rows, their labels, grey test rows, their labels."""
+    X, y, X_test, y_test = (
+        boltzkit.read(folder / "mnist" / f"{part}-{kind}-ubyte.gz")
+        for part in ("train", "t10k")
+        for kind in ("images-idx3", "labels-idx1")
+    )
+    y, y_test = y.ravel(), y_test.ravel()
+    return (
+        (X[:50_000], y[:50_000], X[50_000:], y[50_000:]) if validation else (X, y, X_test, y_test)
+    )
+
+
+def density_set(folder, name, validation=False):
+    """Training rows and the rows to score."""
+    if name == "mnist":
+        X, _, grey, _ = mnist(folder, validation)
+        return X, np.random.default_rng(0).random(grey.shape) < grey
+    if name == "genomes":
+        X = boltzkit.read(folder / "genomes" / "805_SNP_1000G_real.hapt.zip", ignore=["0", "1"])
+        X = X[np.random.default_rng(0).permutation(5008)]
+        return (X[:3600], X[3600:4000]) if validation else (X[:4000], X[4000:])
+    if name == "caltech":
+        path = folder / "binary" / "caltech101_silhouettes_28_split1.mat"
+        return tuple(
+            boltzkit.read(path, array=f"{part}_data")
+            for part in ("train", "val" if validation else "test")
+        )
+    parts = ("train", "valid" if validation else "test")
+    return tuple(boltzkit.read(folder / "binary" / f"{name}.{part}.data.gz") for part in parts)

@@ -1,0 +1,36 @@
+"""Held-out log-likelihood of the RBM. Only `n_hidden` is given, except for the MNIST budgets."""
+
+from common import BINARY_SETS, arguments, density_set, timed
+
+from boltzkit import RBM
+
+CASES = {name: {} for name in (*BINARY_SETS, "genomes")} | {
+    "caltech": {"n_hidden": 500},
+    "mnist": {"n_hidden": 500, "n_updates": 6000, "batch_size": 256, "n_sweeps": 10},
+    "mnist-long": {"n_hidden": 500, "n_updates": 30_000},
+}
+
+
+def main():
+    options = arguments(__doc__, CASES)
+    for case in options.cases:
+        train, test = density_set(options.data, case.split("-")[0], options.validation)
+        model = RBM(**CASES[case] | options.parameters)
+        _, fitting = timed(lambda: model.fit(train))  # noqa: B023
+        estimate, scoring = timed(lambda: model.log_likelihood(test))  # noqa: B023
+        chosen = model.settings_
+        print(
+            f"{case}: {estimate}; fit {fitting:.0f} s, score {scoring:.0f} s; {chosen.n_updates} updates "
+            f"at {chosen.learning_rate:.3f}, rows x l1 = {chosen.l1 * len(train):.1f}, "
+            f"rows x l2 = {chosen.l2 * len(train):.1f}",
+            flush=True,
+        )
+        if options.validation:
+            trials = zip(
+                model.history_["stage"], model.history_.get("held_out_score", ()), strict=False
+            )
+            print("   ", *(f"{name.split('trying')[1]}: {x:.2f};" for name, x in trials if x == x))
+
+
+if __name__ == "__main__":
+    main()

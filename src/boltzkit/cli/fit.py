@@ -1,0 +1,211 @@
+"""The `fit` command."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import boltzkit
+
+from ..atomic import check_output
+from .options import DataPath, Labels, Reader, Seed, pairs, read_labels, reads_data, split_targets
+
+_MOST_NUMBERED_CLASSES = 20
+
+
+class Kind(StrEnum):
+    RBM = "rbm"
+    BM = "bm"
+    DBN = "dbn"
+    DBM = "dbm"
+    AUTOENCODER = "autoencoder"
+
+
+class Task(StrEnum):
+    CLASSIFY = "classify"
+    REGRESS = "regress"
+
+
+_CLASSES = {
+    Kind.RBM: "RBM",
+    Kind.BM: "BoltzmannMachine",
+    Kind.DBN: "DBN",
+    Kind.DBM: "DBM",
+    Kind.AUTOENCODER: "DBNAutoencoder",
+    Task.CLASSIFY: "DBNClassifier",
+    Task.REGRESS: "DBNRegressor",
+}
+
+
+@reads_data
+def fit(
+    read: Reader,
+    data: DataPath,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    model: Annotated[Kind | None, Option(help="[default: rbm, or dbn with a target]")] = None,
+    hidden: Annotated[
+        str | None, Option(metavar="N[,N...]", help="The size of each hidden layer.")
+    ] = None,
+    updates: Annotated[int | None, Option(help="Updates for each layer.")] = None,
+    seed: Seed = None,
+    target: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to predict. Repeatable.")
+    ] = None,
+    labels: Labels = None,
+    task: Annotated[
+        Task | None, Option(help="[default: classify text, or up to 20 whole numbers]")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Finish a run that was stopped.")] = False,
+    visible: Annotated[
+        list[str] | None,
+        Option(metavar="[COLUMN=]TYPE", help="binary, spin, categorical or gaussian. Repeatable."),
+    ] = None,
+    hidden_type: Annotated[str | None, Option(help="binary, spin, gaussian or relu.")] = None,
+    rule: Annotated[
+        str | None,
+        Option(
+            help="pcd, cd, exact, cross_entropy, mse or pseudo_likelihood; or one a layer, with commas."
+        ),
+    ] = None,
+    fine_tune: Annotated[str | None, Option(help="backprop or wake_sleep.")] = None,
+    fine_tune_updates: Annotated[int | None, Option(help="Updates after pre-training.")] = None,
+    batch_size: Annotated[int | None, Option(help="Rows for each update.")] = None,
+    sweeps: Annotated[int | None, Option(help="Gibbs sweeps for each update.")] = None,
+    optimizer: Annotated[str | None, Option(help="preconditioned, sgd, rmsprop or adam.")] = None,
+    learning_rate: Annotated[float | None, Option(help="At the start; it falls to zero.")] = None,
+    l1: Annotated[float | None, Option(help="The L1 penalty.")] = None,
+    l2: Annotated[float | None, Option(help="The L2 penalty.")] = None,
+    reweight: Annotated[
+        float | None,
+        Option(metavar="IDENTITY", help="Down-weight sequences this alike, such as 0.8."),
+    ] = None,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
+) -> None:
+    """Train a model. Settings that are not given are chosen from the data.
+
+    Progress is kept in OUTPUT.checkpoint until the run ends.
+
+    \b
+    Examples:
+      boltzkit fit penguins.csv -o penguins.safetensors
+      boltzkit fit family.fasta -o potts.safetensors --model bm --reweight 0.8
+      boltzkit fit penguins.csv -o species.safetensors --target species
+    """
+    checkpoint = output.with_name(output.name + ".checkpoint")
+    for path in (output, checkpoint):
+        check_output(path, [data, *([labels] if labels else [])])
+    if checkpoint.exists() and not resume:
+        raise ValueError(
+            f"{checkpoint} holds an unfinished run. Add --resume, or delete it to start afresh."
+        )
+    if resume and not (checkpoint.exists() or output.exists()):
+        raise ValueError(f"There is no {checkpoint} to resume from. Leave out --resume.")
+    X, y = read(data), None if labels is None else read_labels(labels)
+    if target:
+        X, y = split_targets(X, target)
+    if y is not None:
+        if model not in (None, Kind.DBN):
+            raise ValueError("Only --model dbn predicts a target. Use it, or leave out the target.")
+        X, y = _labelled_rows(X, y)
+
+    if resume:
+        estimator = boltzkit.load(checkpoint if checkpoint.exists() else output)
+    else:
+        given = {
+            "n_updates": updates, "random_state": seed, "hidden": hidden_type, "fine_tune": fine_tune,
+            "rule": rule.split(",") if rule and "," in rule else rule, "visible": _types(visible),
+            "n_fine_tune_updates": fine_tune_updates, "batch_size": batch_size, "n_sweeps": sweeps,
+            "optimizer": optimizer, "learning_rate": learning_rate, "l1": l1, "l2": l2,
+        }  # fmt: skip
+        estimator = _estimator(
+            (model or Kind.RBM) if y is None else (task or _task_for(y)), hidden, given
+        )
+    estimator.set_params(checkpoint=checkpoint, verbose=not quiet, device=device)
+    weights = None if reweight is None else boltzkit.sequence_weights(X, reweight)
+    with _processes(device) as is_first, _stopping_hint(checkpoint):
+        (estimator.resume if resume else estimator.fit)(X, y, sample_weight=weights)
+        estimator.set_params(checkpoint=None, verbose=False).save(output)
+        if is_first:
+            checkpoint.unlink(missing_ok=True)
+            print(f"Wrote {output}")
+
+
+def _labelled_rows(X: Any, y: Any) -> tuple[Any, Any]:
+    known = y.notna().all(axis=1).to_numpy()
+    if len(y) == len(X) and not known.all():
+        print(f"Warning: {(~known).sum()} rows have no target, and are left out.", file=sys.stderr)
+        X, y = X[known], y[known]
+    return X, y.squeeze(axis=1)
+
+
+def _task_for(y: Any) -> Task:
+    if y.ndim == 2:
+        return Task.REGRESS
+    few = y.dtype.kind not in "iuf" or (
+        (y % 1 == 0).all() and y.nunique() <= _MOST_NUMBERED_CLASSES
+    )
+    return Task.CLASSIFY if few else Task.REGRESS
+
+
+def _types(visible: list[str] | None) -> str | dict[str, str] | None:
+    if not visible:
+        return None
+    return (
+        visible[0] if len(visible) == 1 and "=" not in visible[0] else pairs("--visible", visible)
+    )
+
+
+def _estimator(kind: Kind | Task, hidden: str | None, given: dict[str, Any]) -> Any:
+    estimator = getattr(boltzkit, _CLASSES[kind])()
+    known = estimator.get_params()
+    if hidden is not None:
+        if not all(size.strip().isdecimal() for size in hidden.split(",")):
+            raise ValueError(
+                f"--hidden takes whole numbers, such as 500 or 500,500, but got {hidden!r}."
+            )
+        sizes = tuple(map(int, hidden.split(",")))
+        if "n_hidden" in known and len(sizes) > 1:
+            raise ValueError(
+                f"--model {kind} has one hidden layer. Give one size, or use --model dbn or dbm."
+            )
+        given |= {"n_hidden": sizes[0]} if "n_hidden" in known else {"hidden_sizes": sizes}
+    given = {name: value for name, value in given.items() if value is not None}
+    if given.keys() - known:
+        raise ValueError(
+            f"--model {kind} has no fine-tuning. Leave those options out, or use --model dbn."
+        )
+    return estimator.set_params(**given)
+
+
+@contextmanager
+def _stopping_hint(checkpoint: Path) -> Iterator[None]:
+    """A batch system's SIGTERM saves a checkpoint, as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    except KeyboardInterrupt:
+        if checkpoint.exists():
+            print("Stopped. Add --resume to the same command to go on.", file=sys.stderr)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _processes(device: str) -> Iterator[bool]:
+    """Join the other processes under `torchrun`. Yields whether this is the one that writes."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
+        yield True
+        return
+    import torch.distributed as distributed
+
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo")
+    yield distributed.get_rank() == 0
+    distributed.destroy_process_group()

@@ -1,0 +1,120 @@
+"""Arguments and options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..atomic import check_output
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file that `fit` wrote.")]
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A table, array or alignment.")]
+Output = Annotated[Path, Option("--output", "-o", help="Its extension names the format.")]
+Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
+Labels = Annotated[Path | None, Option(help="A file of targets, one for each row of DATA.")]
+
+Reader = Callable[[Path], Any]
+
+
+def _reading_options(
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Drop a column, by name or position. Repeatable."),
+    ] = None,
+    array: Annotated[str | None, Option(help="Which array of an .npz or .mat file.")] = None,
+    sheet: Annotated[str | None, Option(help="Which sheet of a workbook.")] = None,
+    delimiter: Annotated[str | None, Option(help="A character, 'tab' or 'space'.")] = None,
+    decimal: Annotated[str | None, Option(help="The decimal mark: '.' or ','.")] = None,
+    encoding: Annotated[str | None, Option(help="Of a text file, if not UTF-8.")] = None,
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
+    ] = None,
+    skip_rows: Annotated[int | None, Option(help="Lines above the table.")] = None,
+    missing: Annotated[
+        list[str] | None,
+        Option(metavar="VALUE", help="One more mark of a missing cell. Repeatable."),
+    ] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read a column as text. Repeatable.")
+    ] = None,
+) -> None:
+    """Only the signature matters."""
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the reading options, and pass it a reader that applies them first."""
+    shared = inspect.signature(_reading_options).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def with_reader(**arguments: Any) -> None:
+        from ..data.files import read
+
+        options = {name: arguments.pop(name) for name in shared}
+        given = {name: value for name, value in options.items() if value not in (None, [])}
+        command(functools.partial(read, **given), **arguments)
+
+    parameters = [*own, *shared.values()]
+    with_reader.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_reader.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_reader
+
+
+def check_table_output(output: Path, *inputs: Path) -> None:
+    from ..data.files import check_format
+
+    check_output(output, inputs)
+    check_format(output)
+
+
+def pairs(option: str, items: list[str] | None) -> dict[str, str]:
+    """COLUMN=VALUE items. The sign nearest the start that leaves a name divides them."""
+    result = {}
+    for item in items or ():
+        name, sign, value = item[1:].partition("=")
+        if not sign:
+            raise ValueError(f"{option} takes COLUMN=VALUE, but got {item!r}.")
+        result[item[0] + name] = value
+    return result
+
+
+def split_targets(X: Any, names: list[str]) -> tuple[Any, Any]:
+    """The other columns, and a frame of the named ones. An array's columns go by position."""
+    import numpy as np
+    import pandas as pd
+
+    if X.ndim != 2:
+        raise ValueError("An alignment has no target column. Give the targets with --labels.")
+    columns = [str(x) for x in (X.columns if isinstance(X, pd.DataFrame) else range(X.shape[1]))]
+    if lacking := [name for name in names if name not in columns]:
+        raise ValueError(f"The data has no column {lacking[0]!r}. Its columns are {columns[:20]}.")
+    if isinstance(X, pd.DataFrame):
+        return X.drop(columns=names), X[names]
+    places = [int(name) for name in names]
+    return np.delete(X, places, 1), pd.DataFrame(X[:, places], columns=names)
+
+
+def read_labels(path: Path) -> Any:
+    import pandas as pd
+
+    from ..data.files import read
+
+    labels = read(path)
+    return labels if isinstance(labels, pd.DataFrame) else pd.DataFrame(labels).add_prefix("y")
+
+
+def features_and_targets(model: Any, X: Any, labels: Path | None = None) -> tuple[Any, Any]:
+    """The targets are None unless the model predicts some and the user has given them."""
+    names = [str(name) for name in getattr(model, "target_names_", ())]
+    y = None
+    if hasattr(X, "columns"):
+        inside = set(names) <= set(X.columns)
+    else:
+        inside = X.shape[1:] == (model.n_features_in_ + len(names),)
+    if names and inside:
+        X, y = split_targets(X, names)
+    y = y if labels is None else read_labels(labels)
+    return X, y if y is None else y.squeeze(axis=1)

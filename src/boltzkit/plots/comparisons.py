@@ -1,0 +1,106 @@
+"""Data against samples. `samples` are rows from `model.sample`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn.decomposition import PCA
+
+from ..data.containers import as_table, dense, take
+from ..estimators.diagnostics import MOST_ROWS, paired_covariances
+from .panels import DATA_COLOUR, MODEL_COLOUR, literal, panels
+
+_MOST_PANELS, _MOST_BARS, _MOST_POINTS = 16, 10, 20_000
+
+
+def _some(X: Any) -> Any:
+    table = as_table(X)
+    rows = np.random.default_rng(0).choice(
+        table.shape[0], min(MOST_ROWS, table.shape[0]), replace=False
+    )
+    return take(table, np.sort(rows))
+
+
+def moments(model: Any, X: Any, samples: Any) -> Figure:
+    """Column means and pairwise covariances. A good model lies along the diagonal."""
+    drawn, data = model.encode(_some(samples)), model.encode(_some(X))
+    figure, axes = panels(2, 2, (4.2, 3.8))
+    pairs = {"Means": (drawn.mean(0), data.mean(0)), "Covariances": paired_covariances(drawn, data)}
+    for one, (title, (y, x)) in zip(axes, pairs.items(), strict=True):
+        every = len(x) // _MOST_POINTS + 1
+        one.plot(x[::every], y[::every], ".", color=MODEL_COLOUR, markersize=4, alpha=0.5)
+        one.axline((0, 0), slope=1, color="grey", linewidth=0.8)
+        one.set(title=title, xlabel="data", ylabel="samples")
+        one.locator_params(nbins=5)
+    return figure
+
+
+def principal_components(model: Any, X: Any, samples: Any) -> Figure:
+    """Both sets of rows on the data's first two principal components."""
+    drawn, data = model.encode(_some(samples)), model.encode(_some(X))
+    if min(data.shape) < 2:
+        raise ValueError("Principal components need at least two rows and two columns.")
+    with np.errstate(invalid="ignore"):  # Constant data has no variance to share out.
+        pca = PCA(2, random_state=0).fit(data)
+    figure, axes = panels(2, 2, (4.2, 3.8))
+    axes[1].sharex(axes[0])
+    axes[1].sharey(axes[0])
+    sets = (
+        ("Data", data[:: max(1, len(data) // len(drawn))], DATA_COLOUR),
+        ("Samples", drawn, MODEL_COLOUR),
+    )
+    for one, (title, rows, colour) in zip(axes, sets, strict=True):
+        one.plot(*pca.transform(rows).T, ".", color=colour, markersize=3, alpha=0.5)
+        one.set(title=title, xlabel="component 1", ylabel="component 2")
+    return figure
+
+
+def _histograms(axes: Axes, data: pd.Series, drawn: pd.Series) -> None:
+    values = [pd.to_numeric(x).dropna().to_numpy(float) for x in (data, drawn)]
+    edges = np.histogram_bin_edges(
+        values[1], 30, tuple(np.quantile(np.concatenate(values), [0.001, 0.999]))
+    )
+    for x, colour, filled in zip(values, (DATA_COLOUR, MODEL_COLOUR), (True, False), strict=True):
+        axes.stairs(
+            np.histogram(x, edges)[0] / max(1, len(x)),
+            edges,
+            color=colour,
+            fill=filled,
+            linewidth=1.5,
+        )
+    axes.locator_params(nbins=4)
+
+
+def _bars(axes: Axes, data: pd.Series, drawn: pd.Series) -> None:
+    shares = pd.concat(
+        [x.astype(object).value_counts(normalize=True) for x in (data, drawn)], axis=1
+    )
+    shares = shares.fillna(0)[:_MOST_BARS]
+    places = np.arange(len(shares))
+    axes.barh(places - 0.2, shares.iloc[:, 0], 0.4, color=DATA_COLOUR)
+    axes.barh(places + 0.2, shares.iloc[:, 1], 0.4, color=MODEL_COLOUR)
+    axes.set_yticks(places, [literal(label, 16) for label in shares.index], fontsize="small")
+    axes.invert_yaxis()
+
+
+def marginals(model: Any, X: Any, samples: Any) -> Figure:
+    """The share of rows at each value, for the first sixteen columns: data blue, samples orange."""
+    types = model.column_types_
+    kept = [name for name, kind in types.items() if kind != "ignored"]
+
+    def named(rows: Any) -> pd.DataFrame:
+        if not isinstance(rows, pd.DataFrame) or not set(kept) <= set(rows.columns):
+            rows = pd.DataFrame(
+                dense(rows), columns=list(types) if rows.shape[1] == len(types) else kept
+            )
+        return rows
+
+    data, drawn = named(_some(X)), named(_some(samples))
+    figure, axes = panels(min(len(kept), _MOST_PANELS), 4, (2.9, 2.3))
+    for name, one in zip(kept, axes, strict=False):
+        many = types[name] == "gaussian" or (types[name] == "binary" and data[name].nunique() > 2)
+        (_histograms if many else _bars)(one, data[name], drawn[name])
+        one.set_title(literal(name), fontsize="medium")
+    return figure

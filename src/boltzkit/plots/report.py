@@ -1,0 +1,197 @@
+"""One self-contained HTML page about a model."""
+
+import base64
+import io
+import math
+from collections import Counter
+from collections.abc import Iterator
+from html import escape
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..atomic import check_output, replacing
+from ..data.containers import holds_sequences
+from ..estimators.diagnostics import LONGEST_MIXING_TIME, Diagnostics
+from ..likelihood.estimate import Estimate
+from ..storage import FilePath
+from . import comparisons, images, sequences, training
+
+_N_SAMPLES, _MOST_LISTED = 1000, 60
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #ddd }
+img { max-width: 100% }
+.table { overflow-x: auto }
+table { border-collapse: collapse }
+th, td { text-align: left; padding: 0.15rem 1.5rem 0.15rem 0; border-bottom: 1px solid #eee }
+"""
+
+
+def _text(text: str, tag: str = "p") -> str:
+    return f"<{tag}>{escape(text)}</{tag}>"
+
+
+def _table(header: list[Any], rows: Any) -> str:
+    lines = [
+        [_text(str(x), "th") for x in header],
+        *([_text(str(x), "td") for x in row] for row in rows),
+    ]
+    return f"<div class='table'><table>{''.join('<tr>' + ''.join(line) + '</tr>' for line in lines)}</table></div>"
+
+
+def _picture(title: str, caption: str, figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100)
+    source = base64.b64encode(buffer.getvalue()).decode()
+    return f'{_text(title, "h2")}{_text(caption)}<img alt="{escape(title)}" src="data:image/png;base64,{source}">'
+
+
+def _likelihood_in_words(estimate: Estimate) -> Iterator[str]:
+    yield (
+        f"The rows have a mean log-likelihood of {estimate.value:.2f} nats. Higher is better, and "
+        "rows that the model was trained on score higher than new ones would."
+    )
+    if estimate.kind == "bound":
+        yield "This is a lower bound: the true figure is at least as high."
+    if estimate.stderr == 0:
+        yield "The normalising constant is exact."
+        return
+    yield (
+        f"It rests on two independent estimates, {estimate.forward:.2f} and {estimate.reverse:.2f}, "
+        f"and is the lower of them. Its standard error is {estimate.stderr:.2f}."
+    )
+    yield "The figure is reliable." if estimate.reliable else (
+        "Do not rely on it: the two disagree, or a few chains carry one of them."
+    )  # fmt: skip
+
+
+def _diagnostics_in_words(found: Diagnostics) -> Iterator[str]:
+    if math.isfinite(found.covariance_correlation):
+        yield (
+            f"Fresh samples match the data's pairwise covariances with a correlation of "
+            f"{found.covariance_correlation:.3f} (1 is perfect), and its means to within {found.mean_error:.3f}."
+        )
+    yield (
+        f"A plain Gibbs chain forgets where it started in about {found.mixing_time:.0f} sweeps."
+        if math.isfinite(found.mixing_time)
+        else f"A plain Gibbs chain still remembers its start after {LONGEST_MIXING_TIME:,} sweeps: "
+        "the model has separate modes. Each sample here comes from a chain of its own."
+    )
+    yield f"{found.dead_units} hidden units are dead and {found.saturated_units} are saturated: they are the same for every row."
+    yield (
+        f"A sample lies {found.sample_distance:.2f} from its nearest data row, and a data row "
+        f"{found.data_distance:.2f} from its nearest other one. "
+        + (
+            "The model seems to copy these rows."
+            if found.memorises
+            else "There is no sign that the model copies rows."
+        )
+    )
+
+
+def _is_images(model: Any) -> bool:
+    n, kinds = model.n_features_in_, set(model.column_types_.values())
+    unnamed = not hasattr(model, "feature_names_in_")
+    return (
+        unnamed
+        and n >= 64
+        and math.isqrt(n) ** 2 == n
+        and len(kinds) == 1
+        and "categorical" not in kinds
+    )
+
+
+def _about_samples(model: Any, X: Any) -> Iterator[str]:
+    samples = model.sample(_N_SAMPLES, random_state=0)
+    if holds_sequences(samples):
+        for name, rows in (("samples", samples), ("data", X)):
+            if rows is not None:
+                yield _picture(
+                    f"Logo of the {name}",
+                    "Taller letters are more conserved.",
+                    sequences.sequence_logo(rows),
+                )
+    elif _is_images(model):
+        yield _picture(
+            "Samples",
+            "Independent rows from the model, as square images.",
+            images.image_grid(samples),
+        )
+    elif hasattr(samples, "columns"):
+        shown = samples.iloc[:10, :_MOST_LISTED].round(3)
+        yield _text("Samples", "h2") + _table(list(shown.columns), shown.itertuples(index=False))
+    if X is None:
+        return
+    yield _picture(
+        "Moments",
+        "Points near the diagonal mean that samples and data agree.",
+        comparisons.moments(model, X, samples),
+    )
+    if not (holds_sequences(samples) or _is_images(model)):
+        yield _picture(
+            "Columns",
+            "The data is blue and the samples are orange.",
+            comparisons.marginals(model, X, samples),
+        )
+    if min(np.shape(X)[0], model.n_features_in_) > 2:
+        yield _picture(
+            "Principal components",
+            "The samples should cover the same clusters in the same shares.",
+            comparisons.principal_components(model, X, samples),
+        )
+
+
+def _sections(model: Any, X: Any, y: Any) -> Iterator[str]:
+    types = model.column_types_
+    counts = ", ".join(f"{count} {kind}" for kind, count in Counter(types.values()).items())
+    yield _text(f"{type(model).__name__} report", "h1") + _text(f"Columns: {counts}.")
+    if hasattr(model, "feature_names_in_"):
+        yield _table(["Column", "Type"], list(types.items())[:_MOST_LISTED])
+    is_density = hasattr(model, "log_likelihood")
+    if X is not None and is_density:
+        yield _text("Likelihood", "h2") + _text(
+            " ".join(_likelihood_in_words(model.log_likelihood(X)))
+        )
+        items = "".join(_text(line, "li") for line in _diagnostics_in_words(model.diagnose(X)))
+        yield _text("Diagnostics", "h2") + f"<ul>{items}</ul>"
+    elif X is not None and (y is not None or not hasattr(model, "predict")):
+        yield _text("Score", "h2") + _text(
+            f"The {model.score_name.replace('_', ' ')} on these rows is {model.score(X, y):.4f}."
+        )
+    if is_density:
+        yield from _about_samples(model, X)
+    if hasattr(model, "couplings_"):
+        yield _picture(
+            "Couplings",
+            "Red pairs pull together or, for categories, are strongly coupled.",
+            sequences.coupling_map(model),
+        )
+        if set(types.values()) == {"categorical"} and len(types) > 20:
+            yield _picture(
+                "Predicted contacts",
+                "The best-scored pairs of sites at least 5 apart.",
+                sequences.contact_map(model),
+            )
+    elif _is_images(model) and "gaussian" not in types.values():
+        yield _picture(
+            "Filters", "Red pixels turn a hidden unit on, and blue ones off.", images.filters(model)
+        )
+    if model.history_:
+        yield _picture(
+            "Training",
+            "Losses should fall and level off. A free energy gap should stay near zero.",
+            training.learning_curves(model),
+        )
+
+
+def write_report(model: Any, path: FilePath, X: Any = None, y: Any = None) -> None:
+    """With rows `X`, the page also has their likelihood or score, and the diagnostics."""
+    check_output(path)
+    head = "<!doctype html><html lang='en'><meta charset='utf-8'><meta name='viewport' content='width=device-width'>"
+    page = f"{head}<title>boltzkit report</title><style>{_STYLE}</style>\n" + "\n".join(
+        _sections(model, X, y)
+    )
+    with replacing(path) as temporary:
+        temporary.write_text(page + "\n</html>\n", encoding="utf-8")
