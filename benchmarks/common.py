@@ -49,6 +49,26 @@ def timed(function):
     return result, time.perf_counter() - began
 
 
+def median_time(function):
+    """Of three runs. A quick function is warmed up first, and repeated for a fifth of a second."""
+    first = timed(function)[1]
+    repeats = max(1, round(0.2 / timed(function)[1])) if first < 1 else 1
+    return (
+        float(np.median([timed(lambda: [function() for _ in range(repeats)])[1] for _ in range(3)]))
+        / repeats
+    )
+
+
+def report(name, **contenders):
+    seconds = {who: median_time(function) for who, function in contenders.items()}
+    ratio = min(x for who, x in seconds.items() if who != "boltzkit") / seconds["boltzkit"]
+    print(
+        f"{name}: {ratio:.2f}x;",
+        ", ".join(f"{who} {1000 * x:.4g} ms" for who, x in seconds.items()),
+        flush=True,
+    )
+
+
 def mnist(folder, validation=False):
     """Grey training rows, their labels, grey test rows, their labels."""
     X, y, X_test, y_test = (

@@ -37,7 +37,7 @@ CASES = {
 def main():
     options = arguments(__doc__, CASES)
     for case in options.cases:
-        result, seconds = timed(lambda: CASES[case](options))  # noqa: B023
+        result, seconds = timed(lambda: CASES[case](options))
         print(f"{case}: {result}; {seconds:.0f} s", flush=True)
 
 

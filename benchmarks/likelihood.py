@@ -16,11 +16,12 @@ def main():
     for case in options.cases:
         train, test = density_set(options.data, case.split("-")[0], options.validation)
         model = RBM(**CASES[case] | options.parameters)
-        _, fitting = timed(lambda: model.fit(train))  # noqa: B023
-        estimate, scoring = timed(lambda: model.log_likelihood(test))  # noqa: B023
+        _, fitting = timed(lambda: model.fit(train))
+        estimate, scoring = timed(lambda: model.log_likelihood(test))
         chosen = model.settings_
         print(
-            f"{case}: {estimate}; fit {fitting:.0f} s, score {scoring:.0f} s; {chosen.n_updates} updates "
+            f"{case}: {estimate}; fit {fitting:.0f} s, score {scoring:.0f} s; {chosen.n_updates} "
+            "updates "
             f"at {chosen.learning_rate:.3f}, rows x l1 = {chosen.l1 * len(train):.1f}, "
             f"rows x l2 = {chosen.l2 * len(train):.1f}",
             flush=True,

@@ -81,7 +81,7 @@ def impute(options, name):
         rng = np.random.default_rng(repeat + 100 * options.validation)
         hidden = truth.notna() & (rng.random(truth.shape) < HIDDEN_SHARE)
         for method, fill in methods.items():
-            filled, seconds = timed(lambda: fill(truth.mask(hidden)))  # noqa: B023
+            filled, seconds = timed(lambda: fill(truth.mask(hidden)))
             results[method].append([*errors(filled, truth, hidden), seconds])
     means = {method: np.mean(runs, 0) for method, runs in results.items()}
     ratios = means["boltzkit"][:2] / np.minimum(means["KNN"], means["iterative"])[:2]
@@ -108,7 +108,8 @@ def synthetic(options):
         accuracy = classifier.score(test.drop(columns="14").astype(kinds), test["14"])
         gains = rows["10"][rows["10"] > 0]
         print(
-            f"{name} rows: accuracy {100 * accuracy:.2f}%; capital gain above 0 in {len(gains) / len(rows):.3f}, quartiles {gains.quantile([0.25, 0.5, 0.75]).tolist()}"
+            f"{name} rows: accuracy {100 * accuracy:.2f}%; capital gain above 0 in "
+            f"{len(gains) / len(rows):.3f}, quartiles {gains.quantile([0.25, 0.5, 0.75]).tolist()}"
         )
     print(f"fit {fitting:.0f} s, sample {sampling:.0f} s")
 

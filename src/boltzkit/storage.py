@@ -1,6 +1,6 @@
 """Model files: one safetensors file, with a JSON tree that refers to its tensors.
 
-Nothing in a file names code to run: the tree can only call for the record types that the reader lists.
+Nothing in a file names code to run: the tree can only call for records that the reader lists.
 """
 
 import hashlib

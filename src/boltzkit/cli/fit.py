@@ -14,7 +14,17 @@ from typer import Option
 import boltzkit
 
 from ..atomic import check_output
-from .options import DataPath, Labels, Reader, Seed, pairs, read_labels, reads_data, split_targets
+from .options import (
+    DataPath,
+    Labels,
+    Reader,
+    Seed,
+    labelled_rows,
+    pairs,
+    read_labels,
+    reads_data,
+    split_targets,
+)
 
 _MOST_NUMBERED_CLASSES = 20
 
@@ -69,9 +79,7 @@ def fit(
     hidden_type: Annotated[str | None, Option(help="binary, spin, gaussian or relu.")] = None,
     rule: Annotated[
         str | None,
-        Option(
-            help="pcd, cd, exact, cross_entropy, mse or pseudo_likelihood; or one a layer, with commas."
-        ),
+        Option(help="pcd, cd, exact, cross_entropy, mse or pseudo_likelihood; or a list."),
     ] = None,
     fine_tune: Annotated[str | None, Option(help="backprop or wake_sleep.")] = None,
     fine_tune_updates: Annotated[int | None, Option(help="Updates after pre-training.")] = None,
@@ -113,13 +121,14 @@ def fit(
     if y is not None:
         if model not in (None, Kind.DBN):
             raise ValueError("Only --model dbn predicts a target. Use it, or leave out the target.")
-        X, y = _labelled_rows(X, y)
+        X, y = labelled_rows(X, y)
 
     if resume:
         estimator = boltzkit.load(checkpoint if checkpoint.exists() else output)
     else:
         given = {
-            "n_updates": updates, "random_state": seed, "hidden": hidden_type, "fine_tune": fine_tune,
+            "n_updates": updates, "random_state": seed, "hidden": hidden_type,
+            "fine_tune": fine_tune,
             "rule": rule.split(",") if rule and "," in rule else rule, "visible": _types(visible),
             "n_fine_tune_updates": fine_tune_updates, "batch_size": batch_size, "n_sweeps": sweeps,
             "optimizer": optimizer, "learning_rate": learning_rate, "l1": l1, "l2": l2,
@@ -135,14 +144,6 @@ def fit(
         if is_first:
             checkpoint.unlink(missing_ok=True)
             print(f"Wrote {output}")
-
-
-def _labelled_rows(X: Any, y: Any) -> tuple[Any, Any]:
-    known = y.notna().all(axis=1).to_numpy()
-    if len(y) == len(X) and not known.all():
-        print(f"Warning: {(~known).sum()} rows have no target, and are left out.", file=sys.stderr)
-        X, y = X[known], y[known]
-    return X, y.squeeze(axis=1)
 
 
 def _task_for(y: Any) -> Task:

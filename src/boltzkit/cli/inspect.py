@@ -10,7 +10,7 @@ from typer import Argument, Option
 import boltzkit
 
 from ..atomic import check_output
-from .options import Labels, ModelPath, Reader, features_and_targets, reads_data
+from .options import Labels, ModelPath, Reader, reads_data, rows_to_score
 from .use import save_picture
 
 _MOST_LISTED = 40
@@ -57,7 +57,7 @@ def report(
     from ..plots import write_report
 
     model = boltzkit.load(model_path)
-    X, y = (None, None) if data is None else features_and_targets(model, read(data), labels)
+    X, y = (None, None) if data is None else rows_to_score(model, read(data), labels)
     write_report(model, output, X, y)
     print(f"Wrote {output}")
 

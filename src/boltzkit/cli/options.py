@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -106,7 +107,16 @@ def read_labels(path: Path) -> Any:
     return labels if isinstance(labels, pd.DataFrame) else pd.DataFrame(labels).add_prefix("y")
 
 
-def features_and_targets(model: Any, X: Any, labels: Path | None = None) -> tuple[Any, Any]:
+def labelled_rows(X: Any, y: Any) -> tuple[Any, Any]:
+    """Without the rows that lack a target. One target becomes a series."""
+    known = y.notna().all(axis=1).to_numpy()
+    if len(y) == len(X) and not known.all():
+        warnings.warn(f"{(~known).sum()} rows have no target, and are left out.", stacklevel=1)
+        X, y = X[known], y[known]
+    return X, y.squeeze(axis=1)
+
+
+def features_and_targets(model: Any, X: Any) -> tuple[Any, Any]:
     """The targets are None unless the model predicts some and the user has given them."""
     names = [str(name) for name in getattr(model, "target_names_", ())]
     y = None
@@ -116,5 +126,10 @@ def features_and_targets(model: Any, X: Any, labels: Path | None = None) -> tupl
         inside = X.shape[1:] == (model.n_features_in_ + len(names),)
     if names and inside:
         X, y = split_targets(X, names)
+    return X, y
+
+
+def rows_to_score(model: Any, X: Any, labels: Path | None) -> tuple[Any, Any]:
+    X, y = features_and_targets(model, X)
     y = y if labels is None else read_labels(labels)
-    return X, y if y is None else y.squeeze(axis=1)
+    return (X, y) if y is None else labelled_rows(X, y)

@@ -23,6 +23,7 @@ from .options import (
     features_and_targets,
     pairs,
     reads_data,
+    rows_to_score,
 )
 
 
@@ -53,7 +54,7 @@ def score(
       boltzkit score penguins.safetensors new.csv --json
     """
     model = boltzkit.load(model_path)
-    X, y = features_and_targets(model, read(data), labels)
+    X, y = rows_to_score(model, read(data), labels)
     if hasattr(model, "log_likelihood"):
         estimate = model.log_likelihood(X)
         figures = asdict(estimate)

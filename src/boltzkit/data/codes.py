@@ -36,10 +36,8 @@ def label_numbers(labels: list[Label], values: Sequence[Any]) -> np.ndarray:
 
 def _warn_unseen(unseen: dict[Label, list[Label]], columns: dict[Label, Column]) -> None:
     if unseen:
-        shown = [
-            f"column {name!r} has {values[:5]}, where training had {(columns[name].labels or [])[:5]}"
-            for name, values in list(unseen.items())[:5]
-        ]
+        known = {name: columns[name].values[:5] for name in list(unseen)[:5]}
+        shown = [f"column {name!r} has {unseen[name][:5]}, not {x}" for name, x in known.items()]
         message = f"Values not seen in training count as missing: {'; '.join(shown)}."
         warnings.warn(message, UnseenCategoryWarning, stacklevel=2)
 

@@ -37,7 +37,7 @@ def as_table(X: Any) -> Table:
     if holds_sequences(X):
         X = _letters(list(X))
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     elif sparse.issparse(X):
         X = sparse.csr_array(X)
         if not X.has_canonical_format:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .codes import as_dtype, series_of, values_of
+from .columns import Column
 from .containers import Table, dense
 from .schema import Schema
 
@@ -15,12 +16,13 @@ def present(schema: Schema, codes: np.ndarray, soft: bool = False, like: Table =
 
     `soft` values need not fit an integer dtype. A frame takes the index of `like`.
     """
+
+    def series(column: Column, values: np.ndarray) -> pd.Series:
+        return pd.Series(values) if soft and column.labels is None else series_of(column, values)
+
     pairs = [(schema.modelled[i], codes[:, i]) for i in schema.places.argsort()]
     if schema.container == "frame":
-        frame = pd.DataFrame({
-            column.name: pd.Series(values) if soft and column.labels is None else series_of(column, values)
-            for column, values in pairs
-        })  # fmt: skip
+        frame = pd.DataFrame({column.name: series(column, values) for column, values in pairs})
         return frame.set_axis(like.index) if isinstance(like, pd.DataFrame) else frame
     dtype = np.dtype(schema.columns[0].dtype)
     if soft and dtype.kind in "biu":

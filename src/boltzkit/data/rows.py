@@ -69,7 +69,7 @@ def _tensor(codes: np.ndarray, exact: bool) -> Tensor:
     dtype = (
         np.float64 if exact and codes.dtype.itemsize >= 4 and codes.dtype != "f4" else np.float32
     )
-    return torch.from_numpy(np.require(codes, dtype, "CW"))
+    return torch.from_numpy(np.require(codes, dtype, ["C", "W"]))
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Source:
     def means(self) -> Tensor:
         """Of the features where they are known, with one imagined row so that none is certain."""
         layer, order = self.rows.schema.layer, self.order
-        numbers = order.typical(max(4096, _CELLS_FOR_MEANS // layer.width))
+        numbers = order.typical(min(2**16, max(4096, _CELLS_FOR_MEANS // layer.width)))
         sums, counts = layer.uniform_mean().double(), torch.ones(layer.width, dtype=torch.float64)
         weight = max(1.0, order.evidence / len(numbers)) if order.weights is not None else 1.0
         for span in spans(len(numbers), layer.width):

@@ -20,7 +20,7 @@ from ..units import FAMILIES, Categorical, Gaussian, Layer, Units
 from . import codes as coding
 from . import columns as typing
 from .columns import IGNORED, TYPES, Column, Visible
-from .containers import Table, as_table, dense, holds_sequences, spans, take, value_range
+from .containers import Table, dense, holds_sequences, spans, take, value_range
 from .numbers import Numbers, fit_numbers
 from .order import RowOrder
 

@@ -52,7 +52,7 @@ class DBNAutoencoder(Unrolled, Decoder):
         return means, torch.full_like(means[0], torch.inf)
 
     def reconstruction_error(self, X: Any) -> np.ndarray:
-        """For each row, the squared error summed over its known features, as `encode` scales them."""
+        """Each row's squared error, summed over its known features as `encode` scales them."""
 
         def error(states: Tensor) -> Tensor:
             features = self._filled_features(states)

@@ -42,14 +42,16 @@ class BoltzmannMachine(Undirected):
         couplings, bias = np.array(couplings, np.float32), np.array(bias, np.float32)
         if bias.ndim != 1 or couplings.shape != bias.shape * 2:
             raise ValueError(
-                f"couplings must be square, with a bias for each unit, but the shapes are {couplings.shape} and {bias.shape}."
+                "couplings must be square, with a bias for each unit, but the shapes are "
+                f"{couplings.shape} and {bias.shape}."
             )
         if (
             not np.allclose(couplings, couplings.T, atol=1e-6, equal_nan=True)
             or couplings.diagonal().any()
         ):
             raise ValueError(
-                "couplings must be symmetric, with a zero diagonal. Use (J + J.T) / 2, less its diagonal."
+                "couplings must be symmetric, with a zero diagonal. Use (J + J.T) / 2, less its "
+                "diagonal."
             )
         model = cls(**params)
         n_hidden = parameters.whole("n_hidden", model.n_hidden, 0, len(bias) - 1)
@@ -70,22 +72,21 @@ class BoltzmannMachine(Undirected):
         The Frobenius norm of the pair's couplings in the zero-sum gauge, with alignment gaps
         left out, less the average product (Dunn, Wahl and Gloor 2008; Ekeberg et al. 2013).
         """
-        machine, schema = self._machine, self._schema
-        width, n_columns = schema.layer.width, len(schema.columns)
-        counted = [
-            label != _GAP or column.type != "categorical"
-            for column in schema.modelled
-            for label in (column.values if column.type == "categorical" else [0])
-        ]
+        schema = self._schema
         owner = torch.from_numpy(schema.place_of_unit)[schema.layer.unit_of_column]
-        squares = machine.weights[:width, :width].cpu().double().square()
+        categorical = torch.tensor([c.type == "categorical" for c in schema.columns])[owner, None]
+        labels = [c.values if c.type == "categorical" else [None] for c in schema.modelled]
+        counted = torch.tensor([label != _GAP for own in labels for label in own])[:, None].double()
+
+        def by_column(x: Tensor) -> Tensor:
+            return x.new_zeros(len(schema.columns), x.shape[1]).index_add_(0, owner, x)
+
+        couplings = self._machine.weights[: len(owner), : len(owner)].cpu().double()
         for _ in range(2):
-            squares = (
-                squares.new_zeros(n_columns, squares.shape[1])
-                .index_add_(0, owner, squares * torch.tensor(counted)[:, None])
-                .T
-            )
-        norms = squares.sqrt().numpy()
+            means = by_column(couplings * counted) / by_column(counted).clamp(min=1)
+            couplings = ((couplings - categorical * means[owner]) * counted).T
+        norms = by_column(by_column(couplings.square()).T).sqrt().numpy()
+        n_columns = len(norms)
         totals = norms.sum(0)
         scores = norms - np.outer(totals, totals) / max(totals.sum(), 1e-30) * n_columns / max(
             n_columns - 1, 1

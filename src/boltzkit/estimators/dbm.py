@@ -114,7 +114,9 @@ class DBM(Undirected):
 
     def _hidden_means(self, states: Tensor) -> Tensor:
         machine, places = self._machine.to(states.dtype), self._places()
-        means = mean_field.infer(machine, machine.with_latent(states)).means
+        means = mean_field.infer(
+            machine, machine.with_latent(states), self._trained.find_base().mean
+        ).means
         return means[(len(places) - 1) % 2][:, places[-1]]
 
     def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,4 +125,6 @@ class DBM(Undirected):
         last_of_side = machine.units.size if len(places) % 2 == 0 else machine.layers[0].size
         clamps[:, last_of_side - hidden.shape[1] : last_of_side] = hidden
         rows, other = (clamps[:, machine.span(side)] for side in (0, 1))
-        return mean_field.infer(machine, rows, other=other).means[0], machine.precision
+        return mean_field.infer(machine, rows, self._trained.find_base().mean, other=other).means[
+            0
+        ], machine.precision

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from ..data.rows import Source
 from ..kernels import random
 from ..learning import layerwise
-from ..learning.trained import Trained
+from ..learning.trained import Trained, belief_sampler
 from ..likelihood import belief_bound
 from ..likelihood.estimate import Estimate
 from ..likelihood.marginal import log_marginals
 from ..models import network
 from ..models.activation import activate
 from ..models.belief_net import BeliefNet, upward_means
-from ..sampling import ancestral
 from . import parameters
 from .inference import Density
 from .run import Run
@@ -120,27 +119,6 @@ class DBN(Stack, Density):
     ) -> Callable[[Tensor], Tensor]:
         if not self._net.up:
             return self._top.sampler(given, temperature, n_sweeps)
-        return ancestral_sampler(self._net, self._top, given, given[:, :0], temperature, n_sweeps)
-
-
-def ancestral_sampler(
-    net: BeliefNet,
-    top: Trained,
-    given: Tensor,
-    top_given: Tensor,
-    temperature: float,
-    n_sweeps: int,
-) -> Callable[[Tensor], Tensor]:
-    """Sample the top RBM, with `top_given` clamped, and then each layer below it in turn."""
-    if not given.isnan().all():
-        raise ValueError(
-            "A belief network cannot be sampled with `given`: its lower layers are directed. Use impute with n_draws, or an RBM or a DBM."
+        return belief_sampler(
+            self._net, self._top, self._first, given, given[:, :0], temperature, n_sweeps
         )
-    draw_top, size = top.sampler(top_given, temperature, n_sweeps), net.down[-1].layers[1].size
-    net = BeliefNet(net.up, [machine.at_temperature(temperature) for machine in net.down])
-
-    def draw(counters: Tensor) -> Tensor:
-        counters = counters.to(top.machine.device)
-        return ancestral.downward(net, draw_top(counters)[:, :size], counters)[0]
-
-    return draw

@@ -84,7 +84,7 @@ class Imputer(Model):
                 0,
                 lambda x: schema.summary(x, bottom.machine.precision),
             )
-            result[gappy] = schema.best_codes(summary)
+            result[gappy.numpy()] = schema.best_codes(summary)
         return result
 
     def _draw_gaps(self, rows: Rows, n_draws: int) -> np.ndarray:
@@ -241,7 +241,9 @@ class Density(Decoder, Sampler):
         new = None if X_validation is None else self._some_rows(X_validation, seed)
         samples = self.sample(parameters.whole("n_samples", n_samples, 2), random_state=seed)
         return diagnostics.compare(
-            *(None if rows is None else self.encode(rows) for rows in (samples, seen, new)),
+            self.encode(samples),
+            self.encode(seen),
+            None if new is None else self.encode(new),
             hidden=self._map_states(seen, self._hidden_means) if self._n_features_out else None,
             mixing_time=diagnostics.mixing_time(self._summit, seed),
             gap=None

@@ -1,5 +1,6 @@
 """What the deep models share: a stack of RBMs, trained greedily."""
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -69,7 +70,7 @@ class Stack(Transformer):
         super()._check_parameters()
         self._layer_choices()
         sizes = [layer.size for layer in self._hidden_layers()]
-        for below, above in zip(sizes, sizes[1:], strict=False):
+        for below, above in itertools.pairwise(sizes):
             shapes.check_size(below, above)
         parameters.one_of("fine_tune", self.fine_tune, self._FINE_TUNES)
         if self.n_fine_tune_updates is not None:

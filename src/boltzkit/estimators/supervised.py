@@ -22,15 +22,13 @@ from ..data.rows import Source
 from ..kernels import random
 from ..learning import layerwise, tuning
 from ..learning.mixture import N_ROWS
-from ..learning.trained import Trained
+from ..learning.trained import Trained, belief_sampler
 from ..models import network as networks
 from ..models import shapes
 from ..models.belief_net import BeliefNet
 from ..models.machine import pad_missing
 from ..models.network import Network
 from ..units import Categorical, Gaussian, Layer
-from . import parameters
-from .dbn import ancestral_sampler
 from .inference import Sampler
 from .parameters import RandomState
 from .run import Journal, Run
@@ -202,10 +200,13 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
     """A pre-trained stack that predicts a class.
 
     With `fine_tune="wake_sleep"` the model is generative: the label is a unit of the top RBM,
-    and `sample` draws rows of a class. The other parameters are those of `DBNRegressor`.
+    and `sample` draws rows of a class. That RBM then learns from log p(features) +
+    `label_weight` log p(label | features): 1 is the joint likelihood, and more favours accuracy.
+    The other parameters are those of `DBNRegressor`.
     """
 
     dropout: float = 0.2
+    label_weight: float = 10.0
 
     score_name: ClassVar[str] = "accuracy"
     _STATE: ClassVar[tuple[str, ...]] = (*Supervised._STATE, "_classes", "_net", "_top")
@@ -227,7 +228,8 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
         classes, numbers = np.unique(targets["y"], return_inverse=True)
         if len(classes) > MOST_STATED_CATEGORIES:
             raise ValueError(
-                f"y has {len(classes):,} classes, and the limit is {MOST_STATED_CATEGORIES:,}. For numbers, use DBNRegressor."
+                f"y has {len(classes):,} classes, and the limit is {MOST_STATED_CATEGORIES:,}. For "
+                "numbers, use DBNRegressor."
             )
         self._classes = [plain(label) for label in classes], str(classes.dtype)
         labelled, label = (
@@ -243,6 +245,7 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        parameters.number("label_weight", self.label_weight, zero=False)
         if self.fine_tune == "wake_sleep" and len(self._hidden_layers()) < 2:
             raise ValueError("fine_tune='wake_sleep' needs two or more hidden_sizes.")
 
@@ -257,7 +260,7 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
         make = partial(shapes.restricted, below + label, above, data.means(), None, seed)
         chosen = self._layer_choices()[-1] | {
             "activations": (None, None),
-            "n_sweeps": self.n_sweeps or 10,
+            "label_weight": float(self.label_weight),
         }
         top, settings = tuning.fit_machine("Top layer", make, chosen, data, run, seed)
         self.settings_.append(settings)
@@ -316,4 +319,6 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
             if number < 0:
                 raise ValueError(f"{label!r} is not one of the classes, {self._classes[0][:20]}.")
             clamps[0, -1] = int(number)
-        return ancestral_sampler(self._net, self._top, given, clamps, temperature, n_sweeps)
+        return belief_sampler(
+            self._net, self._top, self._first, given, clamps, temperature, n_sweeps
+        )

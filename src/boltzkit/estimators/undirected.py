@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..data import output
 from ..data.containers import as_table
-from ..data.rows import Rows, Source
+from ..data.rows import Source
 from ..kernels import random
 from ..learning import defaults, ranks, tuning
 from ..learning.gaps import Filler
@@ -36,6 +36,7 @@ from .run import Journal, Run
 class Undirected(Density):
     _STATE: ClassVar[tuple[str, ...]] = (*Density._STATE, "_trained")
     _trained: Trained
+    _history: list[dict[str, Any]]
     settings_: Settings
 
     @abstractmethod
@@ -80,7 +81,7 @@ class Undirected(Density):
         return self._machine.units.width
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Make one pass over these rows at a constant rate. The first call fixes the column types."""
+        """One pass over these rows at a constant rate. The first call fixes the column types."""
         self._check_parameters()
         if not self.__sklearn_is_fitted__():
             fresh = copy.copy(self)
@@ -174,10 +175,11 @@ class Undirected(Density):
 
     def free_energy(self, X: Any) -> np.ndarray:
         """Minus the unnormalised log-likelihood of each row."""
-        return self._closed_form(
-            "free_energy", X,
-            lambda machine, codes, states: -machine.log_marginal(states).cpu() - self._schema.log_scale(codes, states.cpu()),
-        )  # fmt: skip
+
+        def formula(machine: Machine, codes: Tensor, states: Tensor) -> Tensor:
+            return -machine.log_marginal(states).cpu() - self._schema.log_scale(codes, states.cpu())
+
+        return self._closed_form("free_energy", X, formula)
 
     def pseudo_log_likelihood(self, X: Any) -> np.ndarray:
         """For each row, the sum over all columns of log p(its value | the other columns)."""
@@ -194,15 +196,9 @@ class Undirected(Density):
         The result has a row for each column, and a column for each value.
         """
         self._require_discrete("mutation_scores")
-        table = as_table(
-            [row]
-            if isinstance(row, str)
-            else pd.DataFrame([row])
-            if isinstance(row, pd.Series)
-            else row
-            if np.ndim(row) == 2
-            else [row]
-        )
+        if isinstance(row, pd.Series):
+            row = pd.DataFrame([row])
+        table = as_table(row if np.ndim(row) == 2 else [row])
         if table.shape[0] != 1:
             raise ValueError(f"mutation_scores takes one row, but got {table.shape[0]}.")
 
@@ -211,13 +207,11 @@ class Undirected(Density):
                 [x.flatten(1) for x in pseudo.single_changes(machine, self._whole(states))], 1
             )
 
-        values, scores = iter(self._closed_form("mutation_scores", table, changes)[0]), {}
-        for column in self._schema.modelled:
-            scores[column.name] = {label: next(values) for label in column.values}
-        return pd.DataFrame(
-            [scores[self._schema.columns[i].name] for i in sorted(self._schema.places)],
-            [self._schema.columns[i].name for i in sorted(self._schema.places)],
-        )
+        values = iter(self._closed_form("mutation_scores", table, changes)[0])
+        columns = self._schema.modelled
+        scores = [{label: next(values) for label in column.values} for column in columns]
+        frame = pd.DataFrame(scores, [column.name for column in columns])
+        return frame.iloc[self._schema.places.argsort()]
 
     def _require_discrete(self, what: str) -> None:
         self._check_fitted()
@@ -233,7 +227,7 @@ class Undirected(Density):
         return states
 
     def _public(self, tensor: Tensor) -> np.ndarray:
-        """A copy of a tensor over the first layer's features, in the order of the user's columns."""
+        """A copy of a tensor over the first layer's features, in the user's column order."""
         order = self._schema.feature_order
         return tensor.cpu().numpy()[np.concatenate([order, np.arange(len(order), len(tensor))])]
 

@@ -44,6 +44,10 @@ class Ascent:
         self.offsets = machine.units.mean(machine.bias, machine.precision).clone()
         self.left, self.right = machine.columns(0), machine.columns(machine.opposite(0))
         self.real = None if machine.layers[0].is_discrete else RealUnits(machine, self.offsets)
+        visible = machine.units.before(machine.n_visible)
+        self.lowest, self.highest = (
+            x.to(machine.device) for x in visible.mean_range(settings.smoothing)
+        )
         likes = {"weights": machine.weights, "bias": machine.bias}
         if self.real is not None:
             likes["stretch"] = machine.bias[self.real.rows]
@@ -74,6 +78,9 @@ class Ascent:
         if real is not None and squares is not None:
             stretch = real.stretch_direction(weights, bias, squares)
         self._centre_and_penalise(weights, bias)
+        if self.settings.smoothing:  # Else the bias of a state that no row has falls for ever.
+            seen = self.offsets[: len(self.lowest)]
+            bias[: len(seen)] += seen.clamp(self.lowest, self.highest) - seen
         if self.dampings and number % UPDATES_A_REFRESH == 0:
             self._observe(activity)
 
@@ -93,6 +100,8 @@ class Ascent:
 
     def _centre_and_penalise(self, weights: Tensor, bias: Tensor) -> None:
         settings, offsets, left, right = self.settings, self.offsets, self.left, self.right
+        if settings.bias_l2:
+            bias.add_(self.machine.bias, alpha=-settings.bias_l2)
         if settings.centered:
             columns, rows = [offsets[left], bias[left]], [bias[right], offsets[right]]
             weights.addmm_(torch.stack(columns, 1), torch.stack(rows), alpha=-1)

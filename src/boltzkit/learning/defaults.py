@@ -33,21 +33,30 @@ def settings(machine: Machine, evidence: float, chosen: dict[str, Any]) -> Setti
         rate = 0.05 if machine.units.is_discrete else 0.005
     momentum = chosen.get("momentum", 0.9 if optimizer == "adam" else 0.0)
     rate *= 0.3 if optimizer == "adam" else 1 - momentum
-    affordable = max(1_000, _MOST_WEIGHT_UPDATES / n_weights)
+    n_sweeps = chosen.get("n_sweeps", 1 if unrolled or rule == "cd" else 10)
+    # The rest of an update costs about as much as ten sweeps.
+    affordable = max(1_000, _MOST_WEIGHT_UPDATES / n_weights * 20 / (10 + min(n_sweeps, 10)))
     batch = chosen.get("batch_size", batch_size(evidence))
-    defaults = {
-        "n_updates": round(min(_clip(40 * math.sqrt(evidence), 1_500, 10_000), affordable), -2),
+    defaults: dict[str, Any] = {
+        "n_updates": 100
+        * round(min(_clip(40 * math.sqrt(evidence), 1_500, 10_000), affordable) / 100),
         "batch_size": batch,
         "n_chains": batch,
-        "n_sweeps": 1 if unrolled or rule == "cd" else 10,
+        "n_sweeps": n_sweeps,
         "sampler": "jumps",
         "optimizer": optimizer,
         "learning_rate": rate,
         "momentum": momentum,
         "centered": True,
+        "smoothing": 0.5 / max(evidence, 100)
+        if optimizer == "preconditioned" and not unrolled
+        else 0.0,
         "l1": 0.0,
         # A Gaussian prior, which is wider where a unit has few inputs.
         "l2": min(6.0, fan / 30) / max(evidence, 500),
     }
-    merged = defaults | chosen
-    return Settings(**merged | {"n_updates": int(merged["n_updates"])})
+    if rule == "pseudo_likelihood" and machine.units.width > machine.units.size:
+        # The usual strength for protein families (Ekeberg et al. 2013), on the biases too.
+        defaults["l2"] = min(0.02, 100 / evidence)
+        defaults["bias_l2"] = chosen.get("l2", defaults["l2"])
+    return Settings(**defaults | chosen)

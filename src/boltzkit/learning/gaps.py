@@ -11,7 +11,7 @@ from .loop import Batch
 
 _MOST_KEPT_CELLS = 2**24
 _WARM_SWEEPS, _COLD_SWEEPS = 8, 25
-_MEAN_FIELD_ITERATIONS = 6
+_MEAN_FIELD_ITERATIONS = 8
 
 
 class Filler:
@@ -25,6 +25,9 @@ class Filler:
         self.machine = machine
         self.is_deep = bool(machine.n_latent) and not machine.is_lateral
         self.is_needed = gaps_a_row is not None or machine.n_latent > 0
+        self.typical = machine.units.mean(
+            machine.bias, machine.precision
+        )  # where mean field starts
         self.starts, n_kept = None, 0
         if self.is_needed and not self.is_deep and n_rows * machine.n_latent <= _MOST_KEPT_CELLS:
             counts = machine.n_latent + (
@@ -68,7 +71,9 @@ class Filler:
 
     def _by_mean_field(self, rows: Tensor, counters: Tensor) -> Tensor:
         machine, n_visible = self.machine, self.machine.n_visible
-        (field, _), (means, _) = mean_field.infer(machine, rows, _MEAN_FIELD_ITERATIONS)
+        (field, _), (means, _) = mean_field.infer(
+            machine, rows, self.typical, _MEAN_FIELD_ITERATIONS
+        )
         visible = rows[:, :n_visible]
         if visible.isnan().any():
             drawn = machine.draw(0, field, random.uniform(counters, rows.shape[1]))

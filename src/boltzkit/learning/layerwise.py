@@ -123,7 +123,7 @@ class Labelled:
         return torch.cat([self.below.means(), counts / counts.sum()])
 
     def batches(self, size: int, redraw: bool = True) -> Batches:
-        below = self.below.batches(size, redraw)
+        below = self.below.batches(size, redraw=False)  # Classes are predicted from means.
 
         def batch(update: int) -> Batch:
             lower = below(update)

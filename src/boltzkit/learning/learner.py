@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..models.machine import Machine
 from ..sampling import gibbs
-from . import ranks
+from . import labels, ranks
 from .ascent import Ascent, Direction, prefixed
 from .contrastive import Contrastive, Exact, Persistent
 from .gaps import Filler
@@ -89,6 +89,7 @@ class MachineLearner:
         self.filler = Filler(machine, data.gaps_a_row, data.n_rows)
         self.rule = _rule(machine, settings, data, seed)
         self.ascent = Ascent(machine, settings, seed)
+        self.filler.typical = self.ascent.offsets
         self._states, self._earlier, self._next = torch.empty(0), 0, 0
 
     @property
@@ -107,14 +108,14 @@ class MachineLearner:
         """Whether only the budget, the rate and the penalties differ."""
         loose = {
             name: getattr(self.settings, name)
-            for name in ("n_updates", "learning_rate", "l1", "l2")
+            for name in ("n_updates", "learning_rate", "l1", "l2", "bias_l2", "smoothing")
         }
         return replace(settings, **loose) == self.settings
 
     def continue_with(self, settings: Settings, filler: Filler) -> None:
         """Prepare for a new stage on other rows."""
         self.settings = self.ascent.settings = settings
-        self.filler, self._earlier = filler, self._next
+        self.filler, self._earlier, filler.typical = filler, self._next, self.ascent.offsets
 
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
@@ -130,7 +131,13 @@ class MachineLearner:
     def update(self, number: int, batch: Batch, rate: Tensor) -> None:
         number += self._earlier
         self._states, self._next = self.filler.fill(batch), number + 1
-        self.ascent.apply(number, self.rule.direction(number, self._states, batch), rate)
+        if weight := self.settings.label_weight:
+            guessed = labels.guess_labels(self.machine, self._states, batch.counters)
+            direction = self.rule.direction(number, guessed, batch)
+            labels.add_label_term(self.machine, direction, self._states, guessed, weight)
+        else:
+            direction = self.rule.direction(number, self._states, batch)
+        self.ascent.apply(number, direction, rate)
 
     def measure(self) -> Measures:
         measures = self.rule.measure(self._states)

@@ -51,13 +51,12 @@ def _memberships(units: Layer, features: Tensor, seed: int) -> Tensor:
     distances = torch.stack(list(_distances_to_seeds(features, size, seed)), 1)
     best, best_score = distances[:, :0], -torch.inf
     while size:
-        memberships = torch.eye(size, device=features.device)[distances[:, :size].argmin(1)]
+        memberships = torch.eye(size).to(features)[distances[:, :size].argmin(1)]
         for _ in range(_ITERATIONS):
             logits = fit_components(units, features, memberships).log_joint_of_features(features)
-            # The floor keeps subnormal numbers, which are slow, out of the next product.
-            memberships = logits.log_softmax(1).clamp_(min=-30).exp_()
+            memberships = _soften(logits)
         # A component of a few rows would store them, unless other rows are pooled with them.
-        memberships = logits[:, _large_enough(memberships)].log_softmax(1).clamp_(min=-30).exp_()
+        memberships = _soften(logits[:, _large_enough(memberships)])
         score = float(logits.logsumexp(1).sum()) - size * units.width / 2
         if score < best_score:
             break
@@ -65,20 +64,31 @@ def _memberships(units: Layer, features: Tensor, seed: int) -> Tensor:
     return best
 
 
+def _soften(logits: Tensor) -> Tensor:
+    """The floor keeps subnormal numbers, which are slow, out of the next product."""
+    return logits.log_softmax(1).clamp_(min=-30).exp_()
+
+
 def _large_enough(memberships: Tensor) -> Tensor:
     counts = memberships.sum(0)
     return counts >= counts.max().clamp(max=_FEWEST_ROWS_A_COMPONENT / 4)
 
 
-def fit_to_rows(machine: Machine, rows: Tensor, seed: int) -> Mixture:
-    """A mixture over all units, with components that follow these visible rows."""
+def fit_to_rows(machine: Machine, rows: Tensor, seed: int, like: Mixture | None = None) -> Mixture:
+    """A mixture over all units, with components that follow these visible rows.
+
+    `like` is an earlier one for the same rows, which saves finding their clusters again.
+    """
     counters = random.streams(random.derive(seed, "fill"), len(rows), device=machine.device)
     chains = gibbs.init(machine, rows, counters, clamp=True)
     has_gaps = machine.n_latent or rows.isnan().any()
     gibbs.burn_in(machine, chains, 30 if has_gaps else 1)
     features = machine.units.features(chains.states)
     visible = machine.units.before(machine.n_visible)
-    memberships = _memberships(visible, features[:, : visible.width].contiguous(), seed)
+    if like is None or rows.isnan().any():
+        memberships = _memberships(visible, features[:, : visible.width].contiguous(), seed)
+    else:
+        memberships = _soften(like.marginal(visible).log_joint(rows))
     return fit_components(machine.units, features, memberships)
 
 

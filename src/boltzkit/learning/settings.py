@@ -24,4 +24,7 @@ class Settings:
     centered: bool
     l1: float
     l2: float
+    smoothing: float = 0.0  # no state is learned as rarer than this share of an even chance
+    bias_l2: float = 0.0
+    label_weight: float = 0.0  # above 0 if the last visible unit is a class label
     activations: Activations = (None, None)

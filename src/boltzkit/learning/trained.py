@@ -9,11 +9,13 @@ from torch import Tensor
 from ..kernels import random
 from ..likelihood import partition
 from ..likelihood.estimate import Estimate
-from ..models.machine import Machine
+from ..models.belief_net import BeliefNet
+from ..models.machine import Machine, pad_missing
 from ..models.mixture import Mixture
 from ..models.shapes import fix_gauge
-from ..sampling import independent
+from ..sampling import ancestral, gibbs, independent
 from ..sampling.conditional import Conditional
+from .contrastive import Persistent
 from .learner import Data, MachineLearner
 from .mixture import N_ROWS, fit_to_machine, fit_to_rows
 
@@ -54,12 +56,50 @@ class Trained:
     def conditional(self) -> Conditional:
         return Conditional(self.machine, self.find_base, random.derive(self.seed, "gaps"))
 
-    def to(self, device: torch.device) -> "Trained":
-        base, chains = (x if x is None else x.to(device) for x in (self.base, self.chains))
-        return Trained(self.machine.to(device), self.seed, base, chains, self.log_z)  # type: ignore[arg-type]
-
 
 def finish(learner: MachineLearner, data: Data, seed: int) -> Trained:
     fix_gauge(learner.machine)
-    base = fit_to_rows(learner.machine, data.typical(N_ROWS), seed)
+    like = learner.rule.base if isinstance(learner.rule, Persistent) else None
+    base = fit_to_rows(learner.machine, data.typical(N_ROWS), seed, like)
     return Trained(learner.machine, seed, base, learner.chains)
+
+
+def belief_sampler(
+    net: BeliefNet, top: Trained, bottom: Trained, given: Tensor, top_given: Tensor,
+    temperature: float, n_sweeps: int,
+) -> Callable[[Tensor], Tensor]:  # fmt: skip
+    """Sample the top RBM, with the units `top_given` clamped, and then each layer below in turn.
+
+    With visible units `given`, chains start from the first greedy RBM's samples instead.
+    """
+    net = BeliefNet(net.up, [machine.at_temperature(temperature) for machine in net.down])
+    size, device = net.down[-1].layers[1].size, top.machine.device
+    if given.isnan().all():
+        draw_top = top.sampler(top_given, temperature, n_sweeps)
+
+        def draw(counters: Tensor) -> Tensor:
+            counters = counters.to(device)
+            return ancestral.downward(net, draw_top(counters)[:, :size], counters)[0]
+
+        return draw
+
+    draw_start, machine = (
+        bottom.sampler(given, temperature, n_sweeps),
+        top.machine.at_temperature(temperature),
+    )
+    clamps = pad_missing(top_given, machine.units.size).to(device)
+
+    def draw_given(counters: Tensor) -> Tensor:
+        counters = counters.to(device)
+        start = ancestral.upward(net, draw_start(counters), counters)[-1]
+        chains = gibbs.init(
+            machine,
+            torch.where(clamps.isnan(), pad_missing(start, clamps.shape[1]), clamps),
+            counters,
+        )
+        chains.free = clamps.isnan().repeat(len(start), 1)
+        return ancestral.conditioned(
+            net, machine, top.find_base(), chains, given.to(device), n_sweeps // 4 + 1
+        )
+
+    return draw_given

@@ -27,7 +27,8 @@ _TRIAL_SHARE = 0.25  # of the final run's updates
 # Penalties times the number of rows, in the order in which they are tried.
 _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 _L1_MIDDLE, _L1_STRONGER, _L1_WEAKER = 2.0, (4.5, 10.0, 22.0), (0.9, 0.4)
-_GAP_SHARE = 0.2
+_GAP_SHARE, _HARMLESS_GAP = 0.2, 1.0
+_LEAST_EFFECT = 0.25  # the deviation of a field over the rows
 _NOISE = 0.1  # nats; a smaller fall may be the estimate's error
 _SCORE = attrgetter("score")
 
@@ -63,7 +64,15 @@ def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor)
     )
     new, old = (_mean_log_marginal(trained, rows) for rows in (held_out, seen))
     # Short annealing runs err in opposite directions.
-    return new - (log_z.forward + log_z.reverse) / 2 - _GAP_SHARE * (old - new)
+    return (
+        new - (log_z.forward + log_z.reverse) / 2 - _GAP_SHARE * max(0, old - new - _HARMLESS_GAP)
+    )
+
+
+def _has_collapsed(machine: Machine, rows: torch.Tensor) -> bool:
+    """Whether the penalty has left the weights with next to no effect."""
+    field = machine.field(0, machine.with_latent(rows).nan_to_num())
+    return bool(field.std(0).max() < _LEAST_EFFECT)
 
 
 def _search(
@@ -86,6 +95,9 @@ def _search(
         run(label, learner, kept, trainer)
         trained = finish(learner, kept, seed)
         score = trainer.remember(label, lambda: held_out_score(trained, *rows))
+        # Independent units can score best on few rows, but they give no features.
+        if _has_collapsed(learner.machine, rows[1]):
+            return _Trial(-math.inf, start, l1, l2)
         return _Trial(score, learner.machine, l1, l2)
 
     def walk(best: _Trial, attempts: Iterator[_Trial]) -> _Trial:

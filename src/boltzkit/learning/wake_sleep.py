@@ -40,7 +40,7 @@ class WakeSleep:
     ) -> None:
         self.net, self.top = net, top
         self.filler = None if bottom is None else Filler.forgetful(bottom)
-        settings = replace(top.settings, l1=0.0)
+        settings = replace(top.settings, l1=0.0, smoothing=0.0, label_weight=0.0)
         self.generative, self.recognition = (
             [Ascent(x, settings, random.derive(seed, name, i)) for i, x in enumerate(machines)]
             for name, machines in (("down", net.down), ("up", net.up))

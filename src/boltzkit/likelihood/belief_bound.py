@@ -9,15 +9,6 @@ from ..models.belief_net import BeliefNet, draw_across
 from ..models.machine import Machine
 
 
-def _log_probability(machine: Machine, side: int, states: Tensor, field: Tensor) -> Tensor:
-    """Of one layer's states, given their field. NaN cells are summed out."""
-    layer, normalisers = machine.layers[side], machine.log_normaliser(side, field)
-    if not states.isnan().any():
-        return machine.log_weight(side, layer.features(states), field) - normalisers.sum(1)
-    known = machine.log_weight(side, layer.known_features(states), field)
-    return known - (normalisers * ~states.isnan()).sum(1)
-
-
 def log_weights(
     net: BeliefNet, top: Machine, rows: Tensor, guides: Tensor, counters: Tensor
 ) -> Tensor:
@@ -28,8 +19,8 @@ def log_weights(
     total, below, source = rows.new_zeros(len(rows)), rows, guides
     for up, down in zip(net.up, net.down, strict=True):
         above, field = draw_across(up, 0, source, counters)
-        total += _log_probability(down, 0, below, down.field(1, above))
-        total -= _log_probability(up, 1, above, field)
+        total += down.log_probability(0, below, down.field(1, above))
+        total -= up.log_probability(1, above, field)
         below = source = above
     return total + top.log_marginal(below)
 

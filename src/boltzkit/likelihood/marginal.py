@@ -15,9 +15,9 @@ N_DRAWS = 32
 _MOST_HIDDEN_STATES = 2**12
 
 
-def mean_field_bound(machine: Machine, rows: Tensor) -> Tensor:
+def mean_field_bound(machine: Machine, rows: Tensor, start: Tensor) -> Tensor:
     """E_q[-energy] + entropy of q, for the mean-field q (Salakhutdinov and Hinton 2009)."""
-    (field, other_field), (means, _) = mean_field.infer(machine, rows)
+    (field, other_field), (means, _) = mean_field.infer(machine, rows, start)
     first, missing, bias = machine.layers[0], rows.isnan(), machine.bias[machine.columns(0)]
     known = machine.log_weight(0, first.known_features(rows), bias)
     # A free unit's quadratic energy cancels against its entropy's.
@@ -89,7 +89,10 @@ def log_marginals(
         elif small_second:
             result[part] = averaged(_over_second_layer(machine, flat), part)
         elif machine.n_latent and not machine.is_lateral:
-            result[part], is_bound = averaged(mean_field_bound(machine, flat), part), True
+            result[part], is_bound = (
+                averaged(mean_field_bound(machine, flat, conditional.find_base().mean), part),
+                True,
+            )
         else:
             for few in part.split(max(1, len(part) * N_CHAINS // N_DRAWS, 256)):
                 result[few] = averaged(

@@ -1,6 +1,7 @@
 """log Z: by enumeration where a layer is small, else annealed forward and in reverse."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -21,7 +22,8 @@ _FIRST_STEPS, _MOST_STEPS = 1_000, 16_000
 _TARGET_ERROR, _HOPELESS_ERROR, _EXTRA_RUNS = 0.06, 0.6, 3
 _MOST_PRODUCTS = 10_000 * 2**19  # steps times weights
 _FEWEST_EFFECTIVE_CHAINS = 16
-_HARMLESS_GAP = 0.5  # nats; reverse runs never start from perfect samples
+_LEAST_USE = 0.004
+_HARMLESS_GAP = 0.25  # nats; reverse runs never start from perfect samples
 
 
 class _Run(NamedTuple):
@@ -37,10 +39,14 @@ def _summarise(log_weights: Tensor) -> _Run:
     return _Run(float(log_weights.logsumexp(0)) - math.log(n), math.sqrt(variance), effective)
 
 
-def _log_weights(
+def _run_both_ways(
     machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int
-) -> Tensor:
-    """Of one run each way, as [direction, chain]."""
+) -> tuple[Tensor, Mixture]:
+    """Log-weights as [direction, chain], and the base with shares that suit a next run better.
+
+    Near the base a chain cannot change its component. A component that the machine has little
+    use for then wastes forward chains, and the reverse chains miss its mass.
+    """
     counters = random.streams(random.derive(seed, n_steps), 2 * n_chains, device=machine.device)
     out, back = (
         gibbs.Chains(base.draw(base.log_shares.expand(n_chains, -1), half), half)
@@ -49,9 +55,15 @@ def _log_weights(
     if starts is not None:
         back = gibbs.init(machine, starts[torch.arange(n_chains) % len(starts)], back.counters)
     equilibrate(machine, base, back, max(200, n_steps // 8))
-    return torch.stack(
-        [anneal(machine, base, out, n_steps), anneal(machine, base, back, n_steps, back=True)]
-    )
+    left_from = base.log_joint(out.states).softmax(1)
+    forward = anneal(machine, base, out, n_steps)
+    reverse = anneal(machine, base, back, n_steps, back=True)
+    # Forward weights are flattened, or a single chain could claim their whole half.
+    used = (forward / 2).softmax(0).float() @ left_from + base.log_joint(back.states).softmax(
+        1
+    ).mean(0)
+    log_shares = (used + _LEAST_USE / len(base)).log().log_softmax(0)
+    return torch.stack([forward, reverse]), replace(base, log_shares=log_shares)
 
 
 def _estimate(log_weights: Tensor) -> Estimate:
@@ -75,7 +87,7 @@ def annealed(
     machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int
 ) -> Estimate:
     """`starts` are first-layer states that cover the machine's modes."""
-    return _estimate(_log_weights(machine, base, starts, seed, n_steps, n_chains))
+    return _estimate(_run_both_ways(machine, base, starts, seed, n_steps, n_chains)[0])
 
 
 def _is_settled(estimate: Estimate) -> bool:
@@ -89,8 +101,12 @@ def annealed_until_settled(
     """Longer runs while the error is large, and then more chains while a few carry the result."""
     n_steps = _FIRST_STEPS
     most = min(_MOST_STEPS, max(4 * n_steps, _MOST_PRODUCTS // machine.weights.numel()))
+    for pilot in ("first", "second"):
+        _, base = _run_both_ways(
+            machine, base, starts, random.derive(seed, pilot), n_steps // 4, N_CHAINS
+        )
     while True:
-        log_weights = _log_weights(machine, base, starts, seed, n_steps, N_CHAINS)
+        log_weights, base = _run_both_ways(machine, base, starts, seed, n_steps, N_CHAINS)
         estimate = _estimate(log_weights)
         if _is_settled(estimate):
             return estimate
@@ -101,7 +117,9 @@ def annealed_until_settled(
     for extra in range(_EXTRA_RUNS):
         if estimate.reliable or estimate.stderr > _HOPELESS_ERROR:
             break
-        more = _log_weights(machine, base, starts, random.derive(seed, extra), n_steps, N_CHAINS)
+        more, base = _run_both_ways(
+            machine, base, starts, random.derive(seed, extra), n_steps, N_CHAINS
+        )
         log_weights = torch.cat([log_weights, more], 1)
         estimate = _estimate(log_weights)
     return estimate

@@ -6,35 +6,33 @@ import torch
 from torch import Tensor
 
 from ..models.machine import Machine
+from ..units import Categorical
 
 _CELLS_AT_ONCE = 2**19  # small enough to stay in cache
 
 
+def block_changes(machine: Machine, rows: Tensor, field: Tensor, number: int) -> Tensor:
+    """The change of log p if a unit of one discrete block takes a state: [row, unit, state]."""
+    block, units, columns = list(machine.layers[0].spans())[number]
+    states, weights = rows[:, units], machine.weights[columns]
+    direct = field[:, columns] if machine.is_lateral else machine.bias[None, columns]
+    if not isinstance(block, Categorical):  # The only change is a flip.
+        low = float(block.nth_state(torch.zeros(())))
+        flip = 1 + low - 2 * states
+        change = flip * direct + _through_second_layer(machine, field, weights, flip)
+        return torch.stack([change * (states != low), change * (states == low)], 2)
+    log_p = block.by_unit(direct).expand(len(rows), -1, -1).clone()
+    if not machine.is_lateral:
+        ones = field.new_ones(len(rows), block.n_states)
+        for unit, options in enumerate(weights.split(block.n_states)):
+            without = field - options[states[:, unit].long()]
+            log_p[:, unit] += _through_second_layer(machine, without, options, ones)
+    return log_p - log_p.gather(2, states.long()[..., None])
+
+
 def single_changes(machine: Machine, rows: Tensor) -> Iterator[Tensor]:
-    """For each discrete block, the change of log p if a unit takes a state: [row, unit, state]."""
     field = machine.field(0, rows)
-    direct = field if machine.is_lateral else machine.bias[None]
-    for block, units, columns in machine.layers[0].spans():
-        states = rows[:, units]
-        by_unit = (block.size, block.width // block.size)
-        if by_unit[1] == 1:  # Two-valued units: the only change is a flip.
-            low = float(block.nth_state(torch.zeros(())))
-            flip = 1 + low - 2 * states
-            change = flip * direct[:, columns]
-            change += _through_second_layer(machine, field, machine.weights[columns], flip)
-            yield torch.stack([change * (states != low), change * (states == low)], 2)
-            continue
-        held = states.long()[..., None]
-        own = direct[:, columns].unflatten(1, by_unit).expand(len(rows), -1, -1)
-        change = own - own.gather(2, held)
-        if not machine.is_lateral:
-            weights = machine.weights[columns].unflatten(0, by_unit)
-            for unit in range(block.size):
-                without = field - weights[unit, held[:, unit, 0]]
-                ones = field.new_ones(len(rows), block.n_states)
-                summed = _through_second_layer(machine, without, weights[unit], ones)
-                change[:, unit] += summed - summed.gather(1, held[:, unit])
-        yield change
+    return (block_changes(machine, rows, field, i) for i in range(len(machine.layers[0].blocks)))
 
 
 def _through_second_layer(

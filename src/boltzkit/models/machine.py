@@ -123,6 +123,11 @@ class Machine:
     def log_weight(self, side: int, features: Tensor, field: Tensor) -> Tensor:
         return self.layers[side].log_weight(features, field, self.precision[self.columns(side)])
 
+    def log_probability(self, side: int, states: Tensor, field: Tensor) -> Tensor:
+        """Of one layer's states, given their field. NaN cells are summed out."""
+        known = self.log_weight(side, self.layers[side].known_features(states), field)
+        return known - (self.log_normaliser(side, field) * ~states.isnan()).sum(1)
+
     def log_marginal(
         self,
         states: Tensor,

@@ -43,6 +43,10 @@ class Mixture:
     def offsets(self) -> Tensor:
         return self.log_shares - self._log_normalisers.sum(1)
 
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.log_shares.exp() @ self.units.mean(self.fields, self.precision)
+
     def path(self, betas: Tensor) -> Path:
         return Path(betas.reshape(len(betas), -1), self.fields, self.precision, self.offsets)
 

@@ -69,7 +69,7 @@ class Network:
         modules: list[nn.Module] = []
         for i, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             # Made on no device, so that PyTorch's global generator is left alone.
-            linear = nn.Linear(*weights.shape, device="meta")
+            linear = nn.Linear(len(weights), len(bias), device="meta")
             linear.weight, linear.bias = (
                 nn.Parameter(weights.T.contiguous().clone()),
                 nn.Parameter(bias.clone()),

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,6 +12,9 @@ from ..units import Categorical, Layer
 from .machine import Machine
 
 MOST_WEIGHTS = 2**28  # training holds about six float32 copies: 6 GB
+# Even hidden layers of a deep machine start sparse. Half-on units would drown the layer between
+# them and the data in noise, and keep mean-field inference from settling.
+_DEEP_ACTIVITY = 0.075
 _START_DEVIATION = 0.01
 
 
@@ -88,7 +92,11 @@ def deep(visible: Layer, hidden: Sequence[Layer], means: Tensor, seed: int) -> M
         mask = torch.zeros(sides[0].width, sides[1].width, dtype=torch.bool)
         for i in range(len(hidden)):
             deep_block(mask, deep_columns([layer.width for layer in stack]), i).fill_(True)
-    return _untrained(sides, visible, means, mask, seed)
+    latent = sides[0].after(visible.size)
+    sparse = latent.nth_state(means.new_full((latent.size,), _DEEP_ACTIVITY))
+    return replace(
+        _untrained(sides, sides[0], torch.cat([means, sparse]), mask, seed), n_visible=visible.size
+    )
 
 
 def fix_gauge(machine: Machine) -> None:

@@ -37,7 +37,7 @@ def image_grid(rows: Any, shape: tuple[int, int] | None = None) -> Figure:
 
 
 def filters(model: Any, shape: tuple[int, int] | None = None) -> Figure:
-    """The weights of the hundred strongest units of the first hidden layer, each on its own scale."""
+    """The weights of the first layer's hundred strongest units, each on its own scale."""
     weights = model.weights_[0] if isinstance(model.weights_, list) else model.weights_
     strongest = weights.T[np.argsort(-np.linalg.norm(weights, axis=0))[:_MOST_TILES]]
     scaled = strongest / np.abs(strongest).max(1, keepdims=True).clip(min=1e-12)

@@ -20,7 +20,8 @@ from . import comparisons, images, sequences, training
 
 _N_SAMPLES, _MOST_LISTED = 1000, 60
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+body { font: 16px/1.5 system-ui, sans-serif; color: #222 }
+body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ddd }
 img { max-width: 100% }
 .table { overflow-x: auto }
@@ -38,14 +39,16 @@ def _table(header: list[Any], rows: Any) -> str:
         [_text(str(x), "th") for x in header],
         *([_text(str(x), "td") for x in row] for row in rows),
     ]
-    return f"<div class='table'><table>{''.join('<tr>' + ''.join(line) + '</tr>' for line in lines)}</table></div>"
+    body = "".join(f"<tr>{''.join(line)}</tr>" for line in lines)
+    return f"<div class='table'><table>{body}</table></div>"
 
 
 def _picture(title: str, caption: str, figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=100)
     source = base64.b64encode(buffer.getvalue()).decode()
-    return f'{_text(title, "h2")}{_text(caption)}<img alt="{escape(title)}" src="data:image/png;base64,{source}">'
+    image = f'<img alt="{escape(title)}" src="data:image/png;base64,{source}">'
+    return _text(title, "h2") + _text(caption) + image
 
 
 def _likelihood_in_words(estimate: Estimate) -> Iterator[str]:
@@ -59,19 +62,22 @@ def _likelihood_in_words(estimate: Estimate) -> Iterator[str]:
         yield "The normalising constant is exact."
         return
     yield (
-        f"It rests on two independent estimates, {estimate.forward:.2f} and {estimate.reverse:.2f}, "
+        f"It rests on two independent estimates, {estimate.forward:.2f} and "
+        f"{estimate.reverse:.2f}, "
         f"and is the lower of them. Its standard error is {estimate.stderr:.2f}."
     )
-    yield "The figure is reliable." if estimate.reliable else (
-        "Do not rely on it: the two disagree, or a few chains carry one of them."
-    )  # fmt: skip
+    if estimate.reliable:
+        yield "The figure is reliable."
+    else:
+        yield "Do not rely on it: the two disagree, or a few chains carry one of them."
 
 
 def _diagnostics_in_words(found: Diagnostics) -> Iterator[str]:
     if math.isfinite(found.covariance_correlation):
         yield (
             f"Fresh samples match the data's pairwise covariances with a correlation of "
-            f"{found.covariance_correlation:.3f} (1 is perfect), and its means to within {found.mean_error:.3f}."
+            f"{found.covariance_correlation:.3f} (1 is perfect), and its means to within "
+            f"{found.mean_error:.3f}."
         )
     yield (
         f"A plain Gibbs chain forgets where it started in about {found.mixing_time:.0f} sweeps."
@@ -79,7 +85,10 @@ def _diagnostics_in_words(found: Diagnostics) -> Iterator[str]:
         else f"A plain Gibbs chain still remembers its start after {LONGEST_MIXING_TIME:,} sweeps: "
         "the model has separate modes. Each sample here comes from a chain of its own."
     )
-    yield f"{found.dead_units} hidden units are dead and {found.saturated_units} are saturated: they are the same for every row."
+    yield (
+        f"{found.dead_units} hidden units are dead and {found.saturated_units} are saturated: "
+        "such units are the same for every row."
+    )
     yield (
         f"A sample lies {found.sample_distance:.2f} from its nearest data row, and a data row "
         f"{found.data_distance:.2f} from its nearest other one. "
@@ -189,7 +198,8 @@ def _sections(model: Any, X: Any, y: Any) -> Iterator[str]:
 def write_report(model: Any, path: FilePath, X: Any = None, y: Any = None) -> None:
     """With rows `X`, the page also has their likelihood or score, and the diagnostics."""
     check_output(path)
-    head = "<!doctype html><html lang='en'><meta charset='utf-8'><meta name='viewport' content='width=device-width'>"
+    head = "<!doctype html><html lang='en'><meta charset='utf-8'>"
+    head += "<meta name='viewport' content='width=device-width'>"
     page = f"{head}<title>boltzkit report</title><style>{_STYLE}</style>\n" + "\n".join(
         _sections(model, X, y)
     )

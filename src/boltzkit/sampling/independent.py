@@ -37,7 +37,7 @@ def _mode_corrections(machine: Machine, base: Mixture, clamps: Tensor, n_steps: 
     raw weights of a large machine would put every sample in one component.
     """
     each = max(16, _PILOT_CHAINS // len(base))
-    one_hot = torch.eye(len(base), device=machine.device).repeat_interleave(each, 0).log()
+    one_hot = torch.eye(len(base)).to(machine.bias).repeat_interleave(each, 0).log()
     counters = random.streams(random.derive(0, "pilot"), len(one_hot), device=machine.device)
     chains = _start(base, one_hot, clamps, counters)
     log_weights = anneal(machine, base, chains, n_steps).view(len(base), each)

@@ -17,11 +17,17 @@ class MeanField(NamedTuple):
 
 
 def infer(
-    machine: Machine, rows: Tensor, n_iterations: int = 30, other: Tensor | None = None
+    machine: Machine,
+    rows: Tensor,
+    start: Tensor,
+    n_iterations: int = 30,
+    other: Tensor | None = None,
 ) -> MeanField:
     """Coordinate ascent on the bound, for first-layer rows whose NaN cells are free.
 
-    `other` may clamp units of the second layer in the same way. The count is fixed, so that a row's result does not depend on its batch.
+    Free units `start` at these mean features, best those of typical rows.
+    `other` may clamp units of the second layer in the same way. The count is fixed,
+    so that a row's result does not depend on its batch.
     """
     first, missing = machine.layers[0], rows.isnan()
     known, free = first.known_features(rows), first.per_column(missing)
@@ -37,7 +43,7 @@ def infer(
     given = machine.field(0, rows.nan_to_num()) if n_given else machine.field_of_features(0, known)
 
     field = bias.expand(len(rows), -1)
-    means = rest.mean(field, precision) * free[:, at:]
+    means = start[at : first.width].to(rows) * free[:, at:]
     for iteration in range(n_iterations + 1):
         other_field = product(means, weights).add_(given)
         other_means = machine.mean(1, other_field)

@@ -115,6 +115,16 @@ class Layer:
         zero = torch.zeros(self.width, dtype=torch.float32)
         return self.mean(zero, zero + 1)
 
+    def mean_range(self, margin: float) -> tuple[Tensor, Tensor]:
+        """The features' least and greatest values, moved by `margin` towards their uniform mean."""
+        one = torch.ones(self.size, dtype=torch.float32)
+        lowest = self.features(self.nth_state(0 * one)).clamp(max=0)
+        ends = (end.lerp(self.uniform_mean(), margin) for end in (lowest, torch.ones_like(lowest)))
+        low, high = ends
+        return low.masked_fill(self.real_columns, -math.inf), high.masked_fill(
+            self.real_columns, math.inf
+        )
+
     def log_weight(self, features: Tensor, field: Tensor, precision: Tensor) -> Tensor:
         """field . features - precision . features^2 / 2, for each row."""
         if self.is_discrete:

@@ -55,10 +55,11 @@ def routine(function: Callable[..., Any]) -> Any:
 
 def _cached(function: Any, name: str, **options: Any) -> Any:
     function.__qualname__ = f"{name}_{_SOURCES}"
+    options["no_cfunc_wrapper"] = True
     try:
-        return numba.njit(function, cache=True, no_cfunc_wrapper=True, **options)
+        return numba.njit(function, cache=True, **options)
     except RuntimeError:  # No folder is writable: compile in each process.
-        return numba.njit(function, no_cfunc_wrapper=True, **options)
+        return numba.njit(function, **options)
 
 
 def _each_task(n_tasks: int, arguments: Any) -> None:

@@ -1,0 +1,34 @@
+"""The gradient of an RBM whose last visible unit is a class label."""
+
+import torch
+from torch import Tensor
+
+from ..kernels import random
+from ..likelihood.pseudo import block_changes
+from ..models.machine import Machine
+from ..units.categorical import choose
+from .ascent import Direction
+from .contrastive import contrast
+
+
+def guess_labels(machine: Machine, data: Tensor, counters: Tensor) -> Tensor:
+    """The rows with labels drawn from p(label | the rest).
+
+    Chains that start at the true label would seldom leave it, and never meet the model's errors.
+    """
+    logits = block_changes(machine, data, machine.field(0, data), -1)
+    return torch.cat([data[:, :-1], choose(logits, random.uniform(counters, 1))], 1)
+
+
+def add_label_term(
+    machine: Machine, direction: Direction, data: Tensor, guessed: Tensor, weight: float
+) -> None:
+    """Add `weight` times the gradient of log p(label | the rest) to that of log p(the rest).
+
+    A weight of 1 gives the joint likelihood, and more the hybrid of Larochelle and Bengio (2008).
+    """
+    wrong = data[:, -1] != guessed[:, -1]
+    if n_wrong := int(wrong.sum()):
+        errors = contrast(machine, data[wrong], guessed[wrong])
+        direction.weights.add_(errors.weights, alpha=weight * n_wrong / len(data))
+        direction.bias.add_(errors.bias, alpha=weight * n_wrong / len(data))

@@ -1,0 +1,143 @@
+"""Living with scikit-learn, threads, processes and PyTorch's global state."""
+
+import multiprocessing
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from examples import MODELS, digits, outputs, task
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import boltzkit
+from boltzkit import RBM
+
+X, Y = digits()
+STOCHASTIC = "A weighted fit draws other batches than one on repeated rows."
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": STOCHASTIC,
+    "check_sample_weight_equivalence_on_sparse_data": STOCHASTIC,
+}
+SMALL = {"n_updates": 5, "batch_size": 16, "n_sweeps": 1}
+
+
+class SignsMachine(boltzkit.BoltzmannMachine):
+    """The checks bring real numbers, and this model has only discrete units."""
+
+
+def on_bits(name):
+    def method(self, X, *arguments, **options):
+        if hasattr(X, "toarray"):
+            X = X.astype(bool).astype(X.dtype)
+        elif (array := np.asarray(X)).dtype.kind in "fiu":
+            X = np.where(np.isfinite(array), array > 0.5, array).astype(array.dtype)
+        elif array.dtype == object:
+            X = (array.astype(float) > 0.5).astype(float)
+        return getattr(boltzkit.BoltzmannMachine, name)(self, X, *arguments, **options)
+
+    return method
+
+
+for _name in ("_rows", "_first_source"):
+    setattr(SignsMachine, _name, on_bits(_name))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "model",
+    [
+        RBM(4, **SMALL),
+        SignsMachine(2, **SMALL),
+        boltzkit.DBM((3, 2), **SMALL),
+        boltzkit.DBN((3, 2), **SMALL),
+        boltzkit.DBNAutoencoder((3, 2), n_fine_tune_updates=5, **SMALL),
+        boltzkit.DBNClassifier(
+            (16,), n_fine_tune_updates=100, fine_tune_learning_rate=0.05, **SMALL
+        ),
+        boltzkit.DBNRegressor(
+            (16,), n_fine_tune_updates=100, fine_tune_learning_rate=0.05, **SMALL
+        ),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_estimator_checks(model):
+    results = check_estimator(model, expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
+    assert len(results) > 40
+    assert not [(x["check_name"], x["exception"]) for x in results if x["status"] == "failed"]
+
+
+def test_pipeline_grid_search_and_frames():
+    pipeline = make_pipeline(RBM(n_updates=150, random_state=0), LogisticRegression(max_iter=500))
+    search = GridSearchCV(pipeline, {"rbm__n_hidden": [2, 20]}, cv=2, n_jobs=2).fit(X, Y)
+    assert search.best_params_ == {"rbm__n_hidden": 20}
+    assert search.best_score_ > 0.8
+    features = RBM(2, n_updates=1).set_output(transform="pandas").fit_transform(X)
+    assert list(features) == ["rbm0", "rbm1"]
+
+
+def fitted_weights(_=None):
+    return RBM(64, n_updates=30, random_state=0).fit(X).weights_
+
+
+def test_threads_get_the_same_model():
+    with ThreadPoolExecutor(3) as pool:
+        for weights in pool.map(fitted_weights, range(3)):
+            np.testing.assert_array_equal(weights, fitted_weights())
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_hang():
+    fitted_weights()
+    child = multiprocessing.get_context("fork").Process(target=fitted_weights, daemon=True)
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_global_state_is_neither_read_nor_changed(name):
+    rows, y = task(name)
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+    model = MODELS[name]().fit(rows, y)
+    wanted = outputs(model, rows)
+    assert torch.equal(before[0], torch.get_rng_state())
+    np.testing.assert_array_equal(before[1], np.random.get_state()[1])  # noqa: NPY002
+    np.testing.assert_array_equal(outputs(pickle.loads(pickle.dumps(model)), rows), wanted)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad():
+            np.testing.assert_allclose(
+                outputs(MODELS[name]().fit(rows, y), rows), wanted, atol=1e-3
+            )
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_kernels_run_where_no_cache_can_be_written(tmp_path):
+    """Files stand where the cache folders would be, which stops even the superuser."""
+    package = shutil.copytree(
+        Path(boltzkit.__file__).parent,
+        tmp_path / "boltzkit",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    (package / "kernels" / "cpu" / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
+    code = "from boltzkit.kernels import random as r;"
+    code += "print(r.__file__, r.uniform(r.streams(0, 2), 3).shape)"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | places, cwd=tmp_path, text=True
+    )
+    assert str(package) in printed
+    assert "[2, 3]" in printed

@@ -1,0 +1,174 @@
+"""Model files and checkpoints."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from examples import MODELS, digits, outputs, people, task
+from safetensors import safe_open
+
+import boltzkit
+from boltzkit import RBM
+from boltzkit.estimators import run
+from boltzkit.estimators.run import Run
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_is_the_same_model(name, tmp_path):
+    X, y = task(name)
+    model = MODELS[name]().fit(X, y)
+    model.save(tmp_path / "model")
+    loaded = boltzkit.load(tmp_path / "model")
+    assert (type(loaded), loaded.get_params(), loaded.settings_) == (
+        type(model),
+        model.get_params(),
+        model.settings_,
+    )
+    pd.testing.assert_frame_equal(pd.DataFrame(loaded.history_), pd.DataFrame(model.history_))
+    np.testing.assert_array_equal(outputs(loaded, X), outputs(model, X))
+    pd.testing.assert_frame_equal(loaded.impute(X), model.impute(X))
+    if name in ("rbm", "bm", "dbm", "dbn", "generative"):
+        pd.testing.assert_frame_equal(loaded.sample(5, n_sweeps=9), model.sample(5, n_sweeps=9))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_format_1_still_opens(name):
+    """These files are never written again: they stand for the ones that users have."""
+    rows = pd.read_json(FORMAT_1 / "rows.json")
+    wanted = json.loads((FORMAT_1 / "outputs.json").read_text())[name]
+    np.testing.assert_allclose(
+        outputs(boltzkit.load(FORMAT_1 / f"{name}.safetensors"), rows), wanted, atol=0.02, rtol=1e-4
+    )
+
+
+def test_a_new_process_needs_only_the_file(tmp_path):
+    model = RBM(24, n_updates=30).fit(people(60))
+    model.save(tmp_path / "model")
+    code = (
+        "import boltzkit, sys; print(boltzkit.load(sys.argv[1]).sample(3, random_state=1).to_csv())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"], text=True)
+    assert printed.split() == model.sample(3, random_state=1).to_csv().split()
+
+
+def test_no_training_row_is_saved(tmp_path):
+    X = np.random.default_rng(0).integers(0, 2, (100, 80)).astype(np.float32)
+    RBM(8, n_updates=1).fit(X).save(tmp_path / "model")
+    content = (tmp_path / "model").read_bytes()
+    assert not any(row.tobytes() in content for row in X)
+
+
+def rewritten(path, change):
+    with safe_open(path, "np") as file:
+        header = json.loads(file.metadata()["boltzkit"])
+    change(header)
+    safetensors.numpy.save_file(
+        safetensors.numpy.load_file(path), path, {"boltzkit": json.dumps(header)}
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-9]), "cut short"),
+        (lambda path: path.write_bytes(b""), "cut short"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x55"), "altered"),
+        (lambda path: rewritten(path, lambda x: x["content"].update(kind="DBM")), "altered"),
+        (lambda path: safetensors.numpy.save_file({"x": np.zeros(1)}, path), "not a boltzkit"),
+        (lambda path: pd.to_pickle([1], path), "not a boltzkit"),
+        (lambda path: rewritten(path, lambda x: x.update(format=2)), "Upgrade"),
+    ],
+)
+def test_a_bad_file_is_refused(damage, message, tmp_path):
+    RBM(3, n_updates=1).fit(np.eye(4)).save(tmp_path / "model")
+    damage(tmp_path / "model")
+    with pytest.raises(ValueError, match=message):
+        boltzkit.load(tmp_path / "model")
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
+    def half_write(path, data):
+        with path.open("wb") as file:
+            file.write(data[:100])
+        raise OSError(28, "No space left on device")
+
+    model = RBM(3, n_updates=1).fit(np.eye(4))
+    model.save(tmp_path / "model")
+    monkeypatch.setattr(Path, "write_bytes", half_write)
+    with pytest.raises(OSError, match="space"):
+        RBM(5, n_updates=1).fit(np.eye(4)).save(tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    np.testing.assert_array_equal(boltzkit.load(tmp_path / "model").weights_, model.weights_)
+
+
+def stop_every(monkeypatch, n_updates, stop):
+    record, count = Run._record, iter(range(1, 10**9))
+
+    def recording(*arguments):
+        if next(count) % n_updates == 0:
+            stop()
+        record(*arguments)
+
+    monkeypatch.setattr(Run, "_record", recording)
+
+
+def fit_with_stops(model, X, y, stopped_by):
+    """The finished model, and how often it had to be resumed."""
+    method = model.fit
+    for n_stops in range(50):
+        try:
+            return method(X, y), n_stops
+        except stopped_by:
+            method = boltzkit.load(model.checkpoint).resume
+    raise AssertionError("The run makes no progress.")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_resumed_run_equals_an_unbroken_one(name, tmp_path, monkeypatch):
+    X, y = task(name)
+    wanted = MODELS[name]().fit(X, y)
+    stop_every(monkeypatch, 27, lambda: signal.raise_signal(signal.SIGINT))
+    model, n_stops = fit_with_stops(
+        MODELS[name]().set_params(checkpoint=tmp_path / "run"), X, y, KeyboardInterrupt
+    )
+    assert n_stops >= 2
+    np.testing.assert_array_equal(outputs(model, X), outputs(wanted, X))
+    pd.testing.assert_frame_equal(pd.DataFrame(model.history_), pd.DataFrame(wanted.history_))
+    np.testing.assert_array_equal(
+        outputs(boltzkit.load(tmp_path / "run").resume(X, y), X), outputs(wanted, X)
+    )
+
+
+def test_a_crash_during_the_search_resumes_from_the_last_interval(tmp_path, monkeypatch):
+    X = digits()[0][:150, 16:36]
+    wanted = RBM(16, n_sweeps=2, random_state=0).fit(X)
+    monkeypatch.setattr(run, "_SHORTEST_WAIT", 0.01)
+    monkeypatch.setattr(run, "_LONGEST_WAIT", 0.01)
+    monkeypatch.setattr(run, "_WAIT_A_SECOND_SAVING", 2)
+    stop_every(monkeypatch, 1300, lambda: 1 / 0)
+    model, n_stops = fit_with_stops(
+        RBM(16, n_sweeps=2, random_state=0, checkpoint=tmp_path / "run"), X, None, ZeroDivisionError
+    )
+    assert n_stops >= 2
+    np.testing.assert_array_equal(model.weights_, wanted.weights_)
+
+
+def test_a_checkpoint_says_what_it_needs(tmp_path, monkeypatch):
+    X = digits()[0]
+    stop_every(monkeypatch, 5, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        RBM(4, n_updates=50, checkpoint=tmp_path / "run").fit(X)
+    with pytest.raises(ValueError, match="other data"):
+        boltzkit.load(tmp_path / "run").resume(X[::-1])
+    with pytest.raises(ValueError, match="resume"):
+        boltzkit.load(tmp_path / "run").transform(X)
+    with pytest.raises(ValueError, match="folder"):
+        RBM(checkpoint=tmp_path / "no" / "run").fit(X)
