@@ -1,15 +1,31 @@
 """Deep networks on MNIST."""
 
+from typing import ClassVar
+
 import numpy as np
 from common import arguments, density_set, mnist, timed
 
 from boltzkit import DBM, DBN, DBNAutoencoder, DBNClassifier
 
 
-def error(options, **parameters):
+class Watched(DBNClassifier):
+    """Keeps its greedy network, so that one run gives the figures before and after wake-sleep."""
+
+    greedy: ClassVar[list] = []
+
+    def _wake_sleep(self, net, top, *rest):
+        self.greedy[:] = net, top
+        return super()._wake_sleep(net, top, *rest)
+
+
+def error(options, fine_tune):
     X, y, X_test, y_test = mnist(options.data, options.validation)
-    model = DBNClassifier(**{"hidden_sizes": (500, 500, 2000)} | parameters | options.parameters)
-    return f"{100 * (1 - model.fit(X, y).score(X_test, y_test)):.2f}% error"
+    model = Watched((500, 500, 2000), fine_tune=fine_tune, **options.parameters).fit(X, y)
+    result = f"{100 * (1 - model.score(X_test, y_test)):.2f}% error"
+    if fine_tune == "wake_sleep":
+        model._adopt_net(*model.greedy)
+        result += f", {100 * (1 - model.score(X_test, y_test)):.2f}% before wake-sleep"
+    return result
 
 
 def autoencoder(options):
@@ -25,12 +41,15 @@ def bound(options, kind, **parameters):
 
 
 CASES = {
-    "backprop": error,
-    "greedy": lambda options: error(options, fine_tune="wake_sleep", n_fine_tune_updates=0),
-    "wake-sleep": lambda options: error(options, fine_tune="wake_sleep"),
+    "backprop": lambda options: error(options, "backprop"),
+    "wake-sleep": lambda options: error(options, "wake_sleep"),
     "autoencoder": autoencoder,
-    "dbn": lambda options: bound(options, DBN, hidden_sizes=(500, 2000)),
-    "dbm": lambda options: bound(options, DBM, hidden_sizes=(500, 1000)),
+    "dbn": lambda options: bound(
+        options, DBN, hidden_sizes=(500, 2000), n_updates=4000, n_sweeps=5
+    ),
+    "dbm": lambda options: bound(
+        options, DBM, hidden_sizes=(500, 1000), n_updates=4000, n_sweeps=5
+    ),
 }
 
 

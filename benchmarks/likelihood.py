@@ -7,7 +7,7 @@ from boltzkit import RBM
 CASES = {name: {} for name in (*BINARY_SETS, "genomes")} | {
     "caltech": {"n_hidden": 500},
     "mnist": {"n_hidden": 500, "n_updates": 6000, "batch_size": 256, "n_sweeps": 10},
-    "mnist-long": {"n_hidden": 500, "n_updates": 30_000},
+    "mnist-long": {"n_hidden": 500, "n_updates": 20_000},
 }
 
 

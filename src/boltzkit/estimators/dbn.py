@@ -33,7 +33,7 @@ class DBN(Stack, Density):
         rule: Any rule of the RBM, or one a layer.
         activation: For layers that learn by "mse".
         fine_tune: "wake_sleep" or None.
-        n_fine_tune_updates: By default, as many as the top layer had.
+        n_fine_tune_updates: By default, a third of the top layer's.
         n_importance_draws: Upward draws for each row in the likelihood bound.
 
     The training parameters, which all models share, are in docs/api.md.

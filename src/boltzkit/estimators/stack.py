@@ -93,9 +93,8 @@ class Stack(Transformer):
         self, net: BeliefNet, top: Trained, top_data: Data, source: Source, run: Run
     ) -> tuple[BeliefNet, Trained]:
         greedy = self.settings_[-1]
-        n_updates = (
-            greedy.n_updates if self.n_fine_tune_updates is None else self.n_fine_tune_updates
-        )
+        n_updates = self.n_fine_tune_updates
+        n_updates = -(-greedy.n_updates // 3) if n_updates is None else n_updates
         rate = self.fine_tune_learning_rate or greedy.learning_rate / _WAKE_SLEEP_SLOWER
         rule = "cd" if greedy.rule in ("cd", *RECONSTRUCTION_RULES) else "pcd"
         settings = replace(

@@ -29,6 +29,7 @@ from ..models.belief_net import BeliefNet
 from ..models.machine import pad_missing
 from ..models.network import Network
 from ..units import Categorical, Gaussian, Layer
+from . import parameters
 from .inference import Sampler
 from .parameters import RandomState
 from .run import Journal, Run
@@ -264,12 +265,15 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
         }
         top, settings = tuning.fit_machine("Top layer", make, chosen, data, run, seed)
         self.settings_.append(settings)
-        self._net, self._top = self._wake_sleep(BeliefNet(lower, lower), top, data, labelled, run)
+        self._adopt_net(*self._wake_sleep(BeliefNet(lower, lower), top, data, labelled, run))
+
+    def _adopt_net(self, net: BeliefNet, top: Trained) -> None:
+        self._net, self._top = net, top
         stack = [*self._net.up, self._top.machine]
         self._network = networks.encoder(
             stack, list(map(networks.hidden_activation, stack, self._activations))
         )
-        self._network.weights[-1] = self._network.weights[-1][: below.width].clone()
+        self._network.weights[-1] = self._network.weights[-1][: -len(self._classes[0])].clone()
 
     def _logits(self, X: Any) -> Tensor:
         self._check_fitted()

@@ -14,7 +14,8 @@ from .loop import Batch, Measures
 from .mixture import fit_to_rows
 from .settings import Settings
 
-_SWEEPS_A_JUMP, _USEFUL_ACCEPTANCE, _PATIENCE = 5, 0.01, 20
+_SWEEPS_A_JUMP, _PATIENCE = 5, 20
+_USEFUL_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.01, 0.15
 
 
 def _partner(machine: Machine, states: Tensor, field: Tensor | None = None) -> Tensor:
@@ -96,10 +97,14 @@ class Persistent:
         self.acceptance = torch.zeros((), dtype=torch.float32)  # on the host, which reads it
 
     def _is_time_to_jump(self, number: int) -> bool:
-        """A jump costs about five sweeps. Jump that often only while jumps are accepted."""
-        shortest = -(-_SWEEPS_A_JUMP // self.settings.n_sweeps)
-        useful = self.acceptance.item() >= _USEFUL_ACCEPTANCE
-        return number % (shortest if useful else shortest * _PATIENCE) == 0
+        """A jump costs about five sweeps. Jump less if few are accepted, or if many are."""
+        acceptance, shortest = self.acceptance.item(), -(-_SWEEPS_A_JUMP // self.settings.n_sweeps)
+        wait = (
+            _PATIENCE
+            if acceptance < _USEFUL_ACCEPTANCE
+            else 1 + int(acceptance / _AMPLE_ACCEPTANCE)
+        )
+        return number % (shortest * wait) == 0
 
     @property
     def samples(self) -> Tensor:

@@ -1,6 +1,7 @@
 """Untrained machines of each shape, and their canonical form."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ MOST_WEIGHTS = 2**28  # training holds about six float32 copies: 6 GB
 # Even hidden layers of a deep machine start sparse. Half-on units would drown the layer between
 # them and the data in noise, and keep mean-field inference from settling.
 _DEEP_ACTIVITY = 0.075
+# A wide layer of binary units starts sparse: it learns as well, and fewer units flip in a sweep.
+_ACTIVE_UNITS, _LEAST_ACTIVITY = 32, 0.1
 _START_DEVIATION = 0.01
 
 
@@ -35,6 +38,11 @@ def _untrained(
     units = sum(layers[1:], layers[0])
     precision = units.real_columns.float().to(means.device)
     bias = torch.zeros_like(precision)
+    if len(layers) == 2:
+        for block, _, columns in layers[1].spans():
+            if block.name == "binary":
+                activity = min(0.5, max(_LEAST_ACTIVITY, _ACTIVE_UNITS / block.size))
+                bias[layers[0].width :][columns] = math.log(activity / (1 - activity))
     bias[: visible.width] = visible.field_for(means, precision[: visible.width])
     noise = random.normal(random.streams(seed, n_rows, device=means.device), n_columns)
     # The second bound keeps the weights' singular values below 1, as real units need.

@@ -15,6 +15,7 @@ from .launch import Kernel, count_tasks, inline, routine, share
 from .simd import LANES, bits, load, lowest_bit, splat, store
 
 TILE = 4 * LANES  # columns that are summed in registers; a tile's rows stay in the L2 cache
+_ROWS_IN_L1, _FEWEST_EVENTS = 128, 24
 
 Array = np.ndarray
 
@@ -24,8 +25,10 @@ def _pack(task: int, n_tasks: int, arguments: Any) -> None:
     matrix, transpose, tiles = arguments
     n_rows, stride = tiles.shape[1], matrix.shape[1]
     width = len(matrix) if transpose else stride
-    begin, end = share(task, n_tasks, n_rows)
-    for tile in range(len(tiles)):
+    # Either way a thread reads one stretch of the matrix, which it has just written.
+    begin, end = (0, n_rows) if transpose else share(task, n_tasks, n_rows)
+    first, last = share(task, n_tasks, len(tiles)) if transpose else (0, len(tiles))
+    for tile in range(first, last):
         left = min(TILE, width - tile * TILE)
         for row in range(begin, end):
             target = (tile * n_rows + row) * TILE
@@ -66,6 +69,29 @@ def add_rows(
     store(target, at + 16, left - 16, b)
     store(target, at + 32, left - 32, c)
     store(target, at + 48, left - 48, d)
+
+
+@routine
+def add_products(
+    tiles: Array, columns: Array, amounts: Array, ends: Array, n_lists: int,
+    start: Array, afresh: bool, out: Array, top: int, at: int,
+) -> None:  # fmt: skip
+    """Add each list's product to its row of `out`, from row `top` and column `at` on.
+
+    `afresh` first sets the rows to `start`. Lists are sorted by column, so the same part of
+    every list uses about the same rows of a tile: taking them together keeps those in L1.
+    """
+    events_a_list = (ends[n_lists] - ends[0]) // n_lists
+    n_parts = max(1, min(-(-tiles.shape[1] // _ROWS_IN_L1), events_a_list // _FEWEST_EVENTS))
+    scale = -(-(2**20) // n_parts)  # in place of a division for each list
+    for tile in range(len(tiles)):
+        for part in range(n_parts):
+            for i in range(n_lists):
+                count, target = ends[i + 1] - ends[i], out[top + i][at : at + len(start)]
+                begin = ends[i] + (count * part * scale >> 20)
+                end = min(ends[i + 1], ends[i] + (count * (part + 1) * scale >> 20))
+                source = start if afresh and part == 0 else target
+                add_rows(tiles, tile, columns, amounts, begin, end, source, target)
 
 
 @inline

@@ -7,7 +7,16 @@ import torch
 from torch import Tensor
 
 from ..layout import Layout, Path
-from .events import TILE, Array, add_rows, event_buffers, list_active, pack, rows_at_once
+from .events import (
+    TILE,
+    Array,
+    add_products,
+    add_rows,
+    event_buffers,
+    list_active,
+    pack,
+    rows_at_once,
+)
 from .launch import count_tasks, routine
 
 REFRESH = 256  # sweeps after which fields are summed afresh, so that rounding cannot build up
@@ -96,11 +105,7 @@ def publish(job: Job, task: int, top: int, n_chains: int, side: int, to: int, af
             )
     at, stop = job.starts[job.edges[to]], job.starts[job.edges[to + 1]]
     tiles, bias = job.down if side else job.up, job.bias[at:stop]
-    for tile in range(len(tiles)):
-        for i in range(n_chains):
-            target = job.fields[top + i][at:stop]
-            source = bias if afresh else target
-            add_rows(tiles, tile, columns, amounts, ends[i], ends[i + 1], source, target)
+    add_products(tiles, columns, amounts, ends, n_chains, bias, afresh, job.fields, top, at)
     if len(job.betas):
         tiles = job.base_down if side else job.base_up
         for i in range(n_chains):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..layout import Layout
-from .events import Array, add_rows, event_buffers, list_active, pack, rows_at_once
+from .events import Array, add_products, event_buffers, list_active, pack, rows_at_once
 from .launch import Kernel, count_tasks, share
 
 _UNITS_AT_ONCE = 32
@@ -25,9 +25,9 @@ def _fields(task: int, n_tasks: int, arguments: Any) -> None:
             ends[i + 1] = list_active(
                 blocks, starts, state, np.int64(0), len(state), columns, amounts, ends[i]
             )
-        for tile in range(len(tiles)):
-            for i in range(n_rows):
-                add_rows(tiles, tile, columns, amounts, ends[i], ends[i + 1], bias, out[top + i])
+        add_products(
+            tiles, columns, amounts, ends, n_rows, bias, np.bool_(True), out, top, np.int64(0)
+        )
 
 
 def fields(layout: Layout, states: Tensor, tiles: Array, bias: Tensor) -> Tensor:
@@ -50,8 +50,10 @@ def _correlate(task: int, n_tasks: int, arguments: Any) -> None:
     row_ends, ends = arguments[10][task], arguments[11][task]
     n_rows, n_units = states.shape
     group = len(columns) // n_rows
-    for begin in range(task * group, n_units, n_tasks * group):
-        end = min(begin + group, n_units)
+    # Each thread keeps to one stretch of the result, which is the one it will read next.
+    first, last = share(task, n_tasks, n_units)
+    for begin in range(first, last, group):
+        end = min(begin + group, last)
         width = starts[end] - starts[begin]
         for row in range(n_rows):
             row_ends[row + 1] = list_active(
@@ -70,10 +72,18 @@ def _correlate(task: int, n_tasks: int, arguments: Any) -> None:
                 place = np.uint64(ends[slot])
                 rows[place], row_amounts[place] = row, amounts[event]
                 ends[slot] += 1
-        for tile in range(len(tiles)):
-            for i in range(width):
-                target = out[starts[begin] + i]
-                add_rows(tiles, tile, rows, row_amounts, ends[i], ends[i + 1], zeros, target)
+        add_products(
+            tiles,
+            rows,
+            row_amounts,
+            ends,
+            width,
+            zeros,
+            np.bool_(True),
+            out,
+            starts[begin],
+            np.int64(0),
+        )
 
 
 def correlate(layout: Layout, states: Tensor, right: Tensor) -> Tensor:
@@ -81,7 +91,7 @@ def correlate(layout: Layout, states: Tensor, right: Tensor) -> Tensor:
     (n_rows, n_units), width = states.shape, int(layout.starts[-1])
     out = torch.empty(width, right.shape[1], dtype=torch.float32)
     n_tasks = count_tasks(states.numel() * right.shape[1] // 4, n_units)
-    group = max(1, min(_UNITS_AT_ONCE, n_units // (4 * n_tasks)))
+    group = min(_UNITS_AT_ONCE, n_units)
     zeros = np.zeros(right.shape[1], np.float32)
     scratch = *event_buffers(n_tasks, group * n_rows), *event_buffers(n_tasks, group * n_rows)
     ends = np.zeros((n_tasks, n_rows + 1), np.int64), np.empty((n_tasks, width + 2), np.int64)
