@@ -7,9 +7,11 @@ from examples import machine, mixture, normal
 from oracle import FALSE_ALARM
 from scipy.stats import chisquare
 
-from boltzkit import sequence_weights
+from boltzkit import RBM, sequence_weights
 from boltzkit.kernels import coupling, dense, random
 from boltzkit.kernels.cpu import job, launch
+from boltzkit.learning import fused
+from boltzkit.learning.ascent import Ascent
 from boltzkit.learning.optimizers import Optimizer
 from boltzkit.sampling import gibbs
 from boltzkit.units import Binary, Categorical, Gaussian, Spin
@@ -145,3 +147,22 @@ def test_sequence_weights():
     letters = np.random.default_rng(0).choice(list("AC-"), (2100, 10), p=[0.8, 0.1, 0.1])
     wanted = 1 / ((letters[:, None] == letters).sum(2) >= 8).sum(1)
     np.testing.assert_array_equal(sequence_weights(["".join(row) for row in letters]), wanted)
+
+
+@pytest.mark.parametrize(("n_visible", "n_hidden"), [(1, 1), (63, 65), (785, 63)])
+@pytest.mark.parametrize(
+    "choice", [{"n_sweeps": 1}, {"n_sweeps": 2, "centered": False, "l1": 0.01, "n_chains": 3}]
+)
+def test_the_fused_driver_matches_the_composed_path(n_visible, n_hidden, choice, monkeypatch):
+    X = np.random.default_rng(0).random((50, n_visible)) ** 4
+    model = RBM(
+        n_hidden, optimizer="sgd", n_updates=4, batch_size=7, l2=0.1, random_state=0, **choice
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Ascent, "apply", None)
+        fast = model.fit(X)._trained
+    monkeypatch.setattr(fused, "suits", lambda *_: False)
+    plain = model.fit(X)._trained
+    assert torch.equal(fast.chains, plain.chains)
+    np.testing.assert_allclose(fast.machine.weights, plain.machine.weights, atol=1e-6)
+    np.testing.assert_allclose(fast.machine.bias, plain.machine.bias, atol=1e-5)

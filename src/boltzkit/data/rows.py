@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from .order import RowOrder
 from .schema import Schema
 
 _DRAWS_AN_UPDATE = 2**24  # how far apart the random streams of successive updates start
+_CELLS_AT_ONCE = 2**15
 _CELLS_FOR_MEANS = 2**25
 
 
@@ -128,14 +129,27 @@ class Source:
     def _batches(self, first: int, count: int, stride: int, redraw: bool) -> Batches:
         streams = random.streams(random.derive(self.order.seed, "batches"), count, first)
 
-        def batch(update: int) -> Batch:
-            numbers = self.order.numbers(update * stride + first, count)
-            counters = random.ahead(streams, update * _DRAWS_AN_UPDATE)
-            states = self.rows.states(numbers, counters, redraw)
-            targets = None if self.targets is None else self.targets[numbers]
-            return Batch(states.to(self.device), counters.to(self.device), numbers, targets)
+        # Small batches are prepared many at a time, since most of their cost is overhead.
+        together = max(1, min(64, _CELLS_AT_ONCE // (stride * self.rows.schema.layer.size)))
 
-        return batch
+        @lru_cache(maxsize=1)
+        def prepare(block: int) -> list[Batch]:
+            updates = range(block * together, (block + 1) * together)
+            numbers = self.order.numbers(updates[0] * stride, together * stride)
+            numbers = numbers.reshape(together, stride)[:, first : first + count]
+            counters = random.ahead(
+                streams, torch.arange(updates.start, updates.stop)[:, None] * _DRAWS_AN_UPDATE
+            ).flatten()
+            states = self.rows.states(numbers.ravel(), counters, redraw)
+            targets = (
+                [None] * together
+                if self.targets is None
+                else self.targets[numbers.ravel()].split(count)
+            )
+            parts = (tensor.to(self.device).split(count) for tensor in (states, counters))
+            return list(map(Batch, *parts, numbers, targets))
+
+        return lambda update: prepare(update // together)[update % together]
 
     def split(self, n_held_out: int) -> tuple["Source", "Source"]:
         kept, held_out = self.order.split(n_held_out)

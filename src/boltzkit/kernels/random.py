@@ -50,9 +50,9 @@ def streams_of_rows(seed: int, rows: Tensor) -> Tensor:
     return _mix(words + streams(seed, rows.shape[1], device=rows.device)).sum(1)
 
 
-def ahead(counters: Tensor, n_draws: int) -> Tensor:
+def ahead(counters: Tensor, n_draws: Tensor) -> Tensor:
     """The counters as they will be after `n_draws`."""
-    return counters + _signed(n_draws * STEP)
+    return counters + n_draws * _signed(STEP)
 
 
 def advance(counters: Tensor, n_draws: int = 1) -> None:

@@ -43,7 +43,7 @@ def settings(machine: Machine, evidence: float, chosen: dict[str, Any]) -> Setti
         "batch_size": batch,
         "n_chains": batch,
         "n_sweeps": n_sweeps,
-        "sampler": "jumps",
+        "sampler": "gibbs" if optimizer == "sgd" else "jumps",  # SGD is for the textbook algorithm
         "optimizer": optimizer,
         "learning_rate": rate,
         "momentum": momentum,

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..models.machine import Machine
 from ..sampling import gibbs
-from . import labels, ranks
+from . import fused, labels, ranks
 from .ascent import Ascent, Direction, prefixed
 from .contrastive import Contrastive, Exact, Persistent
 from .gaps import Filler
@@ -90,6 +90,9 @@ class MachineLearner:
         self.rule = _rule(machine, settings, data, seed)
         self.ascent = Ascent(machine, settings, seed)
         self.filler.typical = self.ascent.offsets
+        self._fused = None
+        if isinstance(self.rule, Persistent) and fused.suits(machine, settings):
+            self._fused = fused.Fused(self.rule, self.ascent)
         self._states, self._earlier, self._next = torch.empty(0), 0, 0
 
     @property
@@ -131,6 +134,9 @@ class MachineLearner:
     def update(self, number: int, batch: Batch, rate: Tensor) -> None:
         number += self._earlier
         self._states, self._next = self.filler.fill(batch), number + 1
+        if self._fused is not None:
+            self._fused.update(self._states, rate)
+            return
         if weight := self.settings.label_weight:
             guessed = labels.guess_labels(self.machine, self._states, batch.counters)
             direction = self.rule.direction(number, guessed, batch)

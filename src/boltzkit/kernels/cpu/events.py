@@ -20,14 +20,13 @@ _ROWS_IN_L1, _FEWEST_EVENTS = 128, 24
 Array = np.ndarray
 
 
-@Kernel
-def _pack(task: int, n_tasks: int, arguments: Any) -> None:
-    matrix, transpose, tiles = arguments
+@routine
+def pack_part(
+    matrix: Array, transpose: bool, tiles: Array, first: int, last: int, begin: int, end: int
+) -> None:
+    """Fill the tiles from `first` to `last`, in their rows from `begin` to `end`."""
     n_rows, stride = tiles.shape[1], matrix.shape[1]
     width = len(matrix) if transpose else stride
-    # Either way a thread reads one stretch of the matrix, which it has just written.
-    begin, end = (0, n_rows) if transpose else share(task, n_tasks, n_rows)
-    first, last = share(task, n_tasks, len(tiles)) if transpose else (0, len(tiles))
     for tile in range(first, last):
         left = min(TILE, width - tile * TILE)
         for row in range(begin, end):
@@ -38,6 +37,15 @@ def _pack(task: int, n_tasks: int, arguments: Any) -> None:
             if transpose:
                 for j in range(left):
                     tiles[tile, row, np.uint64(j)] = matrix[np.uint64(tile * TILE + j), row]
+
+
+@Kernel
+def _pack(task: int, n_tasks: int, arguments: Any) -> None:
+    matrix, transpose, tiles = arguments
+    # Either way a thread reads one stretch of the matrix, which it has just written.
+    begin, end = (0, tiles.shape[1]) if transpose else share(task, n_tasks, tiles.shape[1])
+    first, last = share(task, n_tasks, len(tiles)) if transpose else (0, len(tiles))
+    pack_part(matrix, transpose, tiles, first, last, begin, end)
 
 
 def pack(matrix: Tensor, transpose: bool = False) -> Array:

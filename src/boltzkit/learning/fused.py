@@ -1,0 +1,52 @@
+"""Textbook PCD of a binary RBM, through the one fused driver."""
+
+from torch import Tensor
+
+from ..kernels.cpu.driver import Driver
+from ..models.machine import Machine
+from . import ranks
+from .ascent import OFFSET_RATE, Ascent
+from .contrastive import Persistent
+from .settings import Settings
+
+_MOST_SWEEPS = 2  # with more, sweeps that follow only the flips are faster
+_MOST_CHAINS = 512
+
+
+def suits(machine: Machine, settings: Settings) -> bool:
+    plain = (settings.rule, settings.sampler, settings.optimizer) == ("pcd", "gibbs", "sgd")
+    extras = settings.momentum or settings.label_weight or machine.mask is not None
+    binary = not machine.is_lateral and all(x.name == "binary" for x in machine.units.blocks)
+    small = settings.n_sweeps <= _MOST_SWEEPS and settings.n_chains <= _MOST_CHAINS
+    return (
+        plain and binary and small and not extras and machine.weights.is_cpu and ranks.count() == 1
+    )
+
+
+class Fused:
+    """Does what `rule.direction` and `ascent.apply` do, on their tensors."""
+
+    def __init__(self, rule: Persistent, ascent: Ascent) -> None:
+        self.rule, self.ascent = rule, ascent
+        self._driver: Driver | None = None
+        self._n_rows = 0
+
+    def __reduce__(self) -> tuple[type, tuple[Persistent, Ascent]]:
+        """A copied driver would write to arrays that no longer share the tensors' memory."""
+        return Fused, (self.rule, self.ascent)
+
+    def update(self, data: Tensor, rate: Tensor) -> None:
+        machine, settings, chains = self.ascent.machine, self.ascent.settings, self.rule.chains
+        if self._driver is None or self._n_rows != data.shape[0]:
+            self._n_rows = data.shape[0]
+            self._driver = Driver(
+                machine.weights,
+                machine.bias,
+                self.ascent.offsets,
+                chains.states,
+                chains.counters,
+                self._n_rows,
+            )
+        constants = rate.item(), settings.l1, settings.l2, OFFSET_RATE, float(settings.centered)
+        self._driver.update(data, settings.n_sweeps, constants)
+        machine.weights_changed()
