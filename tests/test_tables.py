@@ -255,3 +255,25 @@ def test_later_probabilities_are_clipped_for_features():
     model = RBM(**QUICK).fit(BITS / 2)
     with warnings.catch_warnings(action="error"):
         np.testing.assert_array_equal(model.transform(1.2 * BITS - 0.1), model.transform(BITS))
+
+
+def test_one_wild_value_does_not_flatten_a_column():
+    X = np.append(np.random.default_rng(0).normal(size=200), 1e9)[:, None]
+    samples = RBM(n_updates=300, random_state=0).fit(X).sample(500, n_sweeps=50)
+    assert np.median(np.abs(samples)) < 5
+
+
+def test_partial_fit_on_tables():
+    table = people(300).astype({"city": "category"}).sort_values("city")
+    model = RBM(8, random_state=0)
+    for first in range(0, 300, 3):
+        model.partial_fit(table[first : first + 3] if first else table[:1])
+    assert set(model.sample(300, n_sweeps=50).city) == {"Oslo", "Lima", "Pune"}
+
+
+def test_comments_are_free_text():
+    remarks = ["No blood sample was taken"] * 20 + [
+        f"Nest {i} was never seen full" for i in range(4)
+    ]
+    with pytest.warns(IgnoredColumnWarning, match="free text"):
+        RBM(**QUICK).fit(people(24).assign(remark=remarks))

@@ -15,6 +15,7 @@ TYPES = ("binary", "spin", "categorical", "gaussian")
 IGNORED = "ignored"
 MOST_CATEGORIES = 1_000  # more than this are taken for identifiers
 MOST_STATED_CATEGORIES = 10_000
+_WORDS_A_SENTENCE = 5
 
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T].*)?")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key|row|uid|unnamed)($|[\W_\d]))|[a-z]I[Dd]$")
@@ -96,7 +97,8 @@ def _discrete(name: Label, kind: str, dtype: str, labels: list[Label]) -> Column
     )
 
 
-def _why_left_out(name: Label, content: str, distinct: Any, n_known: int) -> str:
+def _why_left_out(name: Label, content: str, known: pd.Series, distinct: Any) -> str:
+    n_known = len(known)
     if n_known == 0:
         return "no values"
     if content in _TIMES or (content == "string" and all(map(_DATE.fullmatch, distinct))):
@@ -105,11 +107,22 @@ def _why_left_out(name: Label, content: str, distinct: Any, n_known: int) -> str
         unique = len(distinct) == n_known > 10 and _IDENTIFIER.search(str(name))
         return "identifiers" if unique and (np.asarray(distinct, float) % 1 == 0).all() else ""
     many = len(distinct) > MOST_CATEGORIES or len(distinct) > max(10, n_known / 2)
-    return "identifiers or free text" if many or len(distinct) == n_known > 7 else ""
+    if many or len(distinct) == n_known > 7:
+        return "identifiers or free text"
+    is_wordy = (
+        content == "string" and np.mean([len(x.split()) for x in distinct]) >= _WORDS_A_SENTENCE
+    )
+    return (
+        "free text"
+        if is_wordy and (known.value_counts() <= 2).sum() >= max(3, len(distinct) / 3)
+        else ""
+    )
 
 
-def _frame_column(series: pd.Series, name: Label, kind: str) -> Column:
+def _frame_column(series: pd.Series, name: Label, kind: str, partial: bool) -> Column:
     dtype, known = str(series.dtype), series.dropna()
+    if partial and isinstance(series.dtype, pd.CategoricalDtype):  # Later rows may bring any.
+        known = pd.Series(series.dtype.categories).repeat(3)
     content = infer_dtype(known)
     try:
         distinct = known.unique()
@@ -121,7 +134,7 @@ def _frame_column(series: pd.Series, name: Label, kind: str) -> Column:
     if kind == IGNORED:
         return Column(name, kind, dtype, reason="as asked")
     if kind == "auto":
-        if reason := _why_left_out(name, content, distinct, len(known)):
+        if reason := _why_left_out(name, content, known, distinct):
             return Column(name, IGNORED, dtype, reason=reason)
         bit = content in (*_NUMBERS, "boolean") and len(distinct) == 1 and distinct[0] in (0, 1)
         other = "gaussian" if content in _NUMBERS else "categorical"
@@ -135,10 +148,10 @@ def _frame_column(series: pd.Series, name: Label, kind: str) -> Column:
     return column
 
 
-def of_frame(frame: pd.DataFrame, visible: Visible) -> list[Column]:
+def of_frame(frame: pd.DataFrame, visible: Visible, partial: bool = False) -> list[Column]:
     names = [plain(name) for name in frame.columns]
     kinds = _stated_types(visible, names)
-    return [_frame_column(frame.iloc[:, i], names[i], kinds[i]) for i in range(len(names))]
+    return [_frame_column(frame.iloc[:, i], names[i], kinds[i], partial) for i in range(len(names))]
 
 
 def _type_of_numbers(matrix: Table) -> tuple[str, bool]:

@@ -37,8 +37,12 @@ def _bend(values: np.ndarray) -> tuple[float, float] | None:
     x = (values - mean) / deviation
     if abs(np.mean(x * x * x)) < 0.5 and np.mean(np.square(x * x)) < 4:
         return None
-    steps = np.array([0.01, 0.03, 0.1, 0.3, 1.0])
-    centres = np.concatenate([x.min() - steps, x.max() + steps, np.full(5, np.median(x))])
+    # One wild value inflates the deviation, so the spread of the middle half sets scales too.
+    middle = float(np.subtract(*np.quantile(x, [0.75, 0.25])))
+    steps = np.array(
+        [0.01, 0.03, 0.1, 0.3, 1.0, *([middle / 4, middle] if 1e-12 < middle < 0.01 else [])]
+    )
+    centres = np.concatenate([x.min() - steps, x.max() + steps, np.full(len(steps), np.median(x))])
     widths = np.concatenate([steps / 2, steps / 2, steps])
     offsets = x - centres[:, None]
     spreads = np.arcsinh(offsets / widths[:, None]).std(1)
@@ -195,7 +199,9 @@ def fit_numbers(
                 y = np.arcsinh((rest - bend[0]) / bend[1])
                 shape[i, 2:] = y.mean(), y.std()
         elif len(values):
-            shape[i, :2] = (rest if len(rest) else values).mean(), (high[i] - low[i]) / 2 or 1.0
+            centre = (rest if len(rest) else values).mean()
+            guess = 1.0 if sure else abs(centre) / 2 or 1.0  # Later rows will differ from this one.
+            shape[i, :2] = centre, (high[i] - low[i]) / 2 or guess
     order = np.argsort((~np.isnan(atoms)).sum(1), kind="stable")
     facts = atoms, only_atoms, whole & sure, (low >= 0) & sure, bent, *shape.T
     return Numbers(*(torch.from_numpy(fact[order]) for fact in facts)), order

@@ -18,7 +18,7 @@ from torch import Tensor
 from ..kernels import random
 from ..units import FAMILIES, Categorical, Gaussian, Layer, Units
 from . import codes as coding
-from . import columns as typing
+from . import columns as typed
 from .columns import IGNORED, TYPES, Column, Visible
 from .containers import Table, dense, holds_sequences, spans, take, value_range
 from .numbers import Numbers, fit_numbers
@@ -231,11 +231,13 @@ def infer(X: Any, table: Table, visible: Visible, order: RowOrder, partial: bool
     """The schema of training data. `table` is `as_table(X)`."""
     container = "frame" if isinstance(table, pd.DataFrame) else "array"
     if container == "array" and table.dtype.kind not in "biuf" and table.dtype != "U1":
-        columns = typing.of_frame(pd.DataFrame(table).infer_objects(), visible)
+        columns = typed.of_frame(pd.DataFrame(table).infer_objects(), visible)
         for column in columns:
             column.dtype = "object"
+    elif container == "frame":
+        columns = typed.of_frame(table, visible, partial)
     else:
-        columns = (typing.of_frame if container == "frame" else typing.of_array)(table, visible)
+        columns = typed.of_array(table, visible)
     if left_out := [
         f"{c.name!r} ({c.reason})" for c in columns if c.reason not in ("", "as asked")
     ]:

@@ -119,7 +119,7 @@ class Model(BaseEstimator, ABC):
         _check_resumable(fresh._journal, fingerprint)
         path = self.checkpoint
         run = Run(fresh._journal, self.verbose, None if path is None else lambda: fresh.save(path))
-        with run.saving_on_interrupt():
+        with run.saving_on_interrupt(), torch.inference_mode(False):
             fresh._train(source, run, **targets)
         fresh._history = run.journal.history
         self._adopt(fresh)

@@ -22,6 +22,7 @@ from .pseudo_likelihood import PseudoLikelihood
 from .reconstruction import Reconstruction
 from .settings import RECONSTRUCTION_RULES, Settings
 
+_FEWEST_ROWS_TO_JUDGE = 4  # one row may just be odd
 _STEEPEST = 500  # no law that float32 can tell apart needs a larger weight
 _MOST_EXCESS_SPREAD = 50  # the chains' mean square in a real column, over the data's
 
@@ -161,9 +162,10 @@ class MachineLearner:
         # wrong about the data, or that its chains sit in a mode that the data never visits.
         too_much = 50 + 10 * self.machine.n_visible
         losses = [abs(measures.get(name, 0)) for name in ("reconstruction_loss", "free_energy_gap")]
+        is_lost = max(losses) > too_much and len(self._states) >= _FEWEST_ROWS_TO_JUDGE
         steepest = float(self.machine.weights.abs().max())
         strayed = steepest > _STEEPEST or measures.get("excess_spread", 0) > _MOST_EXCESS_SPREAD
-        if not math.isfinite(sum(measures.values())) or max(losses) > too_much or strayed:
+        if not math.isfinite(sum(measures.values())) or is_lost or strayed:
             raise DivergenceError(
                 f"Training diverged at learning_rate={self.settings.learning_rate:g}: the weights "
                 "ran away. Lower learning_rate, or leave it unset."

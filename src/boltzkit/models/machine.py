@@ -69,15 +69,26 @@ class Machine:
         return Coupling(self.weights)
 
     def weights_changed(self) -> None:
-        """Call after writing to `weights`, to drop the kernels' copies."""
+        """Call after writing to `weights`, to drop the copies made for speed."""
         self.__dict__.pop("coupling", None)
+        self._copies.clear()
+
+    @cached_property
+    def _copies(self) -> dict[torch.dtype | torch.device, "Machine"]:
+        return {}
 
     def to(self, where: torch.dtype | torch.device) -> "Machine":
-        weights, bias, precision = (x.to(where) for x in (self.weights, self.bias, self.precision))
-        if weights is self.weights:
+        if where in (self.weights.dtype, self.device):
             return self
-        mask = None if self.mask is None else self.mask.to(weights.device)
-        return replace(self, weights=weights, bias=bias, precision=precision, mask=mask)
+        if where not in self._copies:
+            weights, bias, precision = (
+                x.to(where) for x in (self.weights, self.bias, self.precision)
+            )
+            mask = None if self.mask is None else self.mask.to(weights.device)
+            self._copies[where] = replace(
+                self, weights=weights, bias=bias, precision=precision, mask=mask
+            )
+        return self._copies[where]
 
     def copy(self) -> "Machine":
         weights, bias, precision = (x.clone() for x in (self.weights, self.bias, self.precision))

@@ -6,7 +6,6 @@ It is the hot end of the annealing path and the proposal for jumps between modes
 from dataclasses import dataclass
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from ..kernels import random
@@ -25,10 +24,6 @@ class Mixture:
 
     def __len__(self) -> int:
         return len(self.log_shares)
-
-    def to(self, where: torch.dtype | torch.device) -> "Mixture":
-        tensors = self.log_shares, self.fields, self.precision
-        return Mixture(self.units, *(tensor.to(where) for tensor in tensors))
 
     def marginal(self, first: Layer) -> "Mixture":
         """The law of the leading units alone."""
