@@ -1,6 +1,10 @@
 """Held-out log-likelihood of the RBM. Only `n_hidden` is given, except for the MNIST budgets."""
 
+import numpy as np
 from common import BINARY_SETS, arguments, density_set, timed
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
 
 from boltzkit import RBM
 
@@ -9,6 +13,16 @@ CASES = {name: {} for name in (*BINARY_SETS, "genomes")} | {
     "mnist": {"n_hidden": 500, "n_updates": 6000, "batch_size": 256, "n_sweeps": 10},
     "mnist-long": {"n_hidden": 500, "n_updates": 20_000},
 }
+
+
+def cluster_shares(data, samples):
+    """Of five k-means clusters on the data's first two principal components."""
+    clusters = make_pipeline(PCA(2, random_state=0), KMeans(5, n_init=10, random_state=0)).fit(data)
+    for name, rows in (("data", data), ("samples", samples)):
+        print(
+            f"    shares in the {name}:",
+            (np.bincount(clusters.predict(rows), minlength=5) / len(rows)).round(2),
+        )
 
 
 def main():
@@ -26,6 +40,8 @@ def main():
             f"rows x l2 = {chosen.l2 * len(train):.1f}",
             flush=True,
         )
+        if case == "genomes":
+            cluster_shares(train, model.sample(2000))
         if options.validation:
             trials = zip(
                 model.history_["stage"], model.history_.get("held_out_score", ()), strict=False

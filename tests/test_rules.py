@@ -16,6 +16,8 @@ from boltzkit.learning import defaults
 from boltzkit.learning.ascent import Ascent, Direction
 from boltzkit.learning.contrastive import Contrastive, Exact, Persistent
 from boltzkit.learning.loop import Batch
+from boltzkit.learning.mixture import fit_to_rows
+from boltzkit.learning.mode_weights import rebalance
 from boltzkit.learning.optimizers import Optimizer
 from boltzkit.learning.pseudo_likelihood import PseudoLikelihood
 from boltzkit.learning.real_units import RealUnits
@@ -266,3 +268,17 @@ def test_contacts_and_mutations_of_a_planted_family():
         )
     assert np.unravel_index(model.coupling_scores().argmax(), (12, 12)) == (2, 9)
     assert {len(row) for row in model.sample(5, given={2: "A"}) if row[2] == "A"} == {12}
+
+
+def test_rebalancing_restores_the_weights_of_modes():
+    n_visible, n_hidden = 30, 6
+    weights = np.full((n_visible, n_hidden), 0.25)
+    truth = RBM.from_parameters(
+        weights, np.zeros(n_visible), np.zeros(n_hidden), visible="spin", hidden="spin"
+    )
+    rows = truth.sample(2000, random_state=0)
+    drifted = truth._trained.machine.copy()
+    drifted.bias[n_visible:] += 0.5
+    base = fit_to_rows(drifted, torch.tensor(rows).float(), 0)
+    rebalance(drifted, base, torch.tensor(rows).float(), 0)
+    assert abs(drifted.bias[n_visible:].sum()) < 0.15  # half the log odds of the two modes

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from ..kernels import random
-from ..learning import ranks
 from ..learning.settings import OPTIMIZERS, SAMPLERS, Activations
 from ..models.activation import UNITS_OF
 
@@ -116,15 +115,11 @@ def seed(random_state: RandomState) -> int:
 
 
 def device(name: Any) -> torch.device:
-    text = str(name)
-    if text in ("auto", "cpu"):
-        return torch.device("cpu")
-    if not text.startswith("cuda"):
-        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', but got {name!r}.")
-    if not torch.cuda.is_available():
-        raise ValueError("device='cuda' needs a GPU and a CUDA build of PyTorch. Use device='cpu'.")
-    local = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if ranks.count() > 1 else "cuda"
-    return torch.device(local if text == "cuda" else text)
+    if str(name) not in ("auto", "cpu"):
+        raise ValueError(
+            f"device={name!r} is not supported: there is no GPU back end yet. Use 'cpu'."
+        )
+    return torch.device("cpu")
 
 
 def savable(value: Any) -> Any:

@@ -18,15 +18,15 @@ _SWEEPS_A_JUMP, _PATIENCE = 5, 20
 _USEFUL_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.01, 0.15
 
 
-def _partner(machine: Machine, states: Tensor, field: Tensor | None = None) -> Tensor:
+def partner(machine: Machine, states: Tensor, field: Tensor | None = None) -> Tensor:
     """The features that the first layer's states are multiplied by in the energy."""
     if machine.is_lateral:
         return machine.layers[0].features(states)
     return machine.mean(1, machine.field(0, states) if field is None else field)
 
 
-def _means(machine: Machine, states: Tensor, partner: Tensor) -> Tensor:
-    sums = partner.sum(0)
+def _means(machine: Machine, states: Tensor, partners: Tensor) -> Tensor:
+    sums = partners.sum(0)
     if not machine.is_lateral:
         sums = torch.cat([machine.layers[0].total(states), sums])
     return sums / len(states)
@@ -41,7 +41,7 @@ def contrast(
 ) -> Direction:
     """<f f'>_data - <f f'>_model from states of the first layer, each over its own rows."""
     first = machine.layers[0]
-    data_partner, model_partner = _partner(machine, data), _partner(machine, model, model_field)
+    data_partner, model_partner = partner(machine, data), partner(machine, model, model_field)
     means = _means(machine, data, data_partner)
     signed = data.new_empty(len(data) + len(model), data_partner.shape[1])
     torch.mul(data_partner, 1 / len(data), out=signed[: len(data)])
@@ -96,14 +96,14 @@ class Persistent:
         self.base = None if settings.sampler == "gibbs" else fit_to_rows(machine, rows, seed)
         self.acceptance = torch.zeros((), dtype=torch.float32)  # on the host, which reads it
 
+    @property
+    def jumps_help(self) -> bool:
+        return self.acceptance.item() >= _USEFUL_ACCEPTANCE
+
     def _is_time_to_jump(self, number: int) -> bool:
         """A jump costs about five sweeps. Jump less if few are accepted, or if many are."""
-        acceptance, shortest = self.acceptance.item(), -(-_SWEEPS_A_JUMP // self.settings.n_sweeps)
-        wait = (
-            _PATIENCE
-            if acceptance < _USEFUL_ACCEPTANCE
-            else 1 + int(acceptance / _AMPLE_ACCEPTANCE)
-        )
+        shortest = -(-_SWEEPS_A_JUMP // self.settings.n_sweeps)
+        wait = 1 + int(self.acceptance.item() / _AMPLE_ACCEPTANCE) if self.jumps_help else _PATIENCE
         return number % (shortest * wait) == 0
 
     @property
@@ -153,9 +153,9 @@ class Exact:
 
     def direction(self, number: int, data: Tensor, batch: Batch) -> Direction:
         machine, first, side = self.machine, self.machine.layers[0], self.enumeration.side
-        partner = _partner(machine, data)
-        means = _means(machine, data, partner)
-        weights, bias = first.correlate(data, partner / len(data)), means.clone()
+        partners = partner(machine, data)
+        means = _means(machine, data, partners)
+        weights, bias = first.correlate(data, partners / len(data)), means.clone()
         squares = None if first.is_discrete else _mean_squares(first.features(data))
         probabilities, done = (
             self.enumeration.log_marginals().log_softmax(0).clamp_(min=-50).exp_(),
@@ -166,14 +166,14 @@ class Exact:
             if side:
                 left, right = machine.mean(0, machine.field(1, states)), states
             else:
-                left, right = first.features(states), _partner(machine, states)
+                left, right = first.features(states), partner(machine, states)
             weights.addmm_(left.T, right * p[:, None], alpha=-1)
             bias -= p @ (left if machine.is_lateral else torch.cat([left, right], 1))
             if squares is not None:
                 precision = machine.precision[: first.width]
                 squares -= p @ (left.square() + torch.where(precision > 0, 1 / precision, 0))
         return Direction(
-            weights, bias, means, lambda s: partner if s else first.features(data), squares
+            weights, bias, means, lambda s: partners if s else first.features(data), squares
         )
 
     def measure(self, data: Tensor) -> Measures:

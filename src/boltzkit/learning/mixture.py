@@ -74,16 +74,21 @@ def _large_enough(memberships: Tensor) -> Tensor:
     return counts >= counts.max().clamp(max=_FEWEST_ROWS_A_COMPONENT / 4)
 
 
+def completed(machine: Machine, rows: Tensor, seed: int) -> Tensor:
+    """States of all units, drawn given these visible rows."""
+    counters = random.streams(random.derive(seed, "fill"), len(rows), device=machine.device)
+    chains = gibbs.init(machine, rows, counters, clamp=True)
+    has_gaps = machine.n_latent or rows.isnan().any()
+    gibbs.burn_in(machine, chains, 30 if has_gaps else 1)
+    return chains.states
+
+
 def fit_to_rows(machine: Machine, rows: Tensor, seed: int, like: Mixture | None = None) -> Mixture:
     """A mixture over all units, with components that follow these visible rows.
 
     `like` is an earlier one for the same rows, which saves finding their clusters again.
     """
-    counters = random.streams(random.derive(seed, "fill"), len(rows), device=machine.device)
-    chains = gibbs.init(machine, rows, counters, clamp=True)
-    has_gaps = machine.n_latent or rows.isnan().any()
-    gibbs.burn_in(machine, chains, 30 if has_gaps else 1)
-    features = machine.units.features(chains.states)
+    features = machine.units.features(completed(machine, rows, seed))
     visible = machine.units.before(machine.n_visible)
     if like is None or rows.isnan().any():
         memberships = _memberships(visible, features[:, : visible.width].contiguous(), seed)

@@ -13,9 +13,10 @@ from ..kernels import random
 from ..likelihood import partition
 from ..likelihood.marginal import log_marginals
 from ..models.machine import Machine
-from . import defaults
+from . import defaults, mode_weights
 from .learner import Data, MachineLearner, Splittable
 from .loop import DivergenceError, Stage, Trainer
+from .mixture import N_ROWS
 from .settings import RECONSTRUCTION_RULES, Settings
 from .trained import Trained, finish
 
@@ -148,7 +149,10 @@ def fit_machine(
                 )
             learner = MachineLearner(machine, settings, data, seed)
             run(label, learner, data, trainer)
-            return finish(learner, data, seed), settings
+            trained = finish(learner, data, seed)
+            if mode_weights.is_worth_trying(learner):
+                mode_weights.rebalance(machine, trained.find_base(), data.typical(N_ROWS), seed)
+            return trained, settings
         except DivergenceError:
             attempt += 1
             if "learning_rate" in chosen or attempt > _RETRIES:

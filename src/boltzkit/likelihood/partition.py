@@ -21,7 +21,7 @@ N_CHAINS = 256
 _FIRST_STEPS, _MOST_STEPS = 1_000, 16_000
 _TARGET_ERROR, _HOPELESS_ERROR, _EXTRA_RUNS = 0.06, 0.6, 3
 _MOST_PRODUCTS = 10_000 * 2**19  # steps times weights
-_FEWEST_EFFECTIVE_CHAINS = 16
+FEWEST_EFFECTIVE_CHAINS = 16
 _LEAST_USE = 0.004
 _HARMLESS_GAP = 0.25  # nats; reverse runs never start from perfect samples
 
@@ -70,7 +70,7 @@ def _estimate(log_weights: Tensor) -> Estimate:
     forward, reverse = map(_summarise, log_weights)
     high, low = forward.log_mean, -reverse.log_mean
     agree = abs(high - low) <= max(_HARMLESS_GAP, 3 * math.hypot(forward.stderr, reverse.stderr))
-    enough = min(forward.effective_chains, reverse.effective_chains) >= _FEWEST_EFFECTIVE_CHAINS
+    enough = min(forward.effective_chains, reverse.effective_chains) >= FEWEST_EFFECTIVE_CHAINS
     stderr = max(forward.stderr, reverse.stderr)
     return Estimate(max(high, low), stderr, "annealed", agree and enough, high, low)
 
