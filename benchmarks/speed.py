@@ -13,9 +13,8 @@ from boltzkit.likelihood import partition
 
 
 def trained_parameters(options, X):
-    path = options.data.parent / "probes" / "mnist_rbm500.npz"
-    if path.exists():
-        stored = np.load(path)
+    if options.rbm:
+        stored = np.load(options.rbm)
         return stored["weights"], stored["visible_bias"], stored["hidden_bias"]
     model = RBM(500, n_updates=6000, random_state=0).fit(X)
     return model.weights_, model.visible_bias_, model.hidden_bias_

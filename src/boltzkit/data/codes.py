@@ -119,7 +119,7 @@ def as_dtype(values: np.ndarray, dtype: Any) -> np.ndarray:
     if np.dtype(dtype).kind in "iu" and values.dtype.kind == "f":
         limits = np.iinfo(dtype)
         values = values.round().clip(limits.min, min(limits.max, np.nextafter(limits.max + 1.0, 0)))
-    return values.astype(dtype)
+    return values.astype(dtype, copy=False)
 
 
 def series_of(column: Column, codes: np.ndarray) -> pd.Series:

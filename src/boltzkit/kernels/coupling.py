@@ -44,7 +44,7 @@ class Coupling:
 
     def __init__(self, weights: Tensor) -> None:
         self.weights = weights
-        self._runs: tuple[np.ndarray, np.ndarray] | None = None
+        self._lateral: tuple[np.ndarray, ...] | None = None
 
     @cached_property
     def _up(self) -> np.ndarray:
@@ -76,9 +76,9 @@ class Coupling:
             states, counters, free, path, n_sweeps, first_side, overshoot,
         )  # fmt: skip
         if one_layer:
-            self._runs = self._runs or lateral.coupled_runs(self.weights, layout.starts)
-            lateral.sweep_lateral(n_tasks, (self.weights.numpy(), *self._runs, *work))
+            self._lateral = self._lateral or lateral.prepare(self.weights, layout.starts)
+            lateral.sweep_lateral(n_tasks, (*self._lateral, *work))
         else:
             sweep.sweep_layers(n_tasks, tuple(work))
         random.advance(counters, n_sweeps)
-        return torch.from_numpy(work.fields), torch.from_numpy(work.log_weights)
+        return torch.from_numpy(work.fields[:, : len(bias)]), torch.from_numpy(work.log_weights)

@@ -28,6 +28,9 @@ class Trained:
     chains: Tensor | None = None  # states of the first layer, under the model
     log_z: Estimate | None = None
 
+    def __post_init__(self) -> None:
+        self._last_sampler: dict[object, Callable[[Tensor], Tensor]] = {}
+
     def find_base(self) -> Mixture:
         if self.base is None:
             self.base, samples = fit_to_machine(self.machine, self.seed)
@@ -48,9 +51,12 @@ class Trained:
         self, given: Tensor, temperature: float, n_sweeps: int
     ) -> Callable[[Tensor], Tensor]:
         """A function from random streams to independent states of the first layer."""
-        machine = self.machine.at_temperature(temperature)
-        draw = independent.sampler(machine, self.find_base, given.to(machine.device), n_sweeps)
-        return lambda counters: draw(counters.to(machine.device))
+        request = given.numpy().tobytes(), temperature, n_sweeps
+        if (draw := self._last_sampler.get(request)) is None:
+            machine = self.machine.at_temperature(temperature)
+            draw = independent.sampler(machine, self.find_base, given, n_sweeps)
+            self._last_sampler = {request: draw}  # Setting one up costs 512 samples' time.
+        return draw
 
     @property
     def conditional(self) -> Conditional:

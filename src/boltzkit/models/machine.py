@@ -11,6 +11,8 @@ from ..kernels.coupling import Coupling, is_sparse
 from ..kernels.dense import product
 from ..units import Layer
 
+_LARGE = 2**17  # weights
+
 
 @dataclass(eq=False)
 class Machine:
@@ -30,6 +32,9 @@ class Machine:
     bias: Tensor  # both layers, end to end
     precision: Tensor  # likewise; zero for discrete units
     mask: Tensor | None = None  # False where a weight is held at zero
+
+    def __post_init__(self) -> None:
+        self._single: Machine | None = None  # the original, if this is a large float64 copy
 
     @property
     def is_lateral(self) -> bool:
@@ -88,6 +93,8 @@ class Machine:
             self._copies[where] = replace(
                 self, weights=weights, bias=bias, precision=precision, mask=mask
             )
+            if where == torch.float64 and weights.is_cpu and weights.numel() >= _LARGE:
+                self._copies[where]._single = self
         return self._copies[where]
 
     def copy(self) -> "Machine":
@@ -113,6 +120,11 @@ class Machine:
     def field(self, side: int, states: Tensor) -> Tensor:
         """The field that these states of layer `side` give the opposite layer."""
         layer, bias = self.layers[side], self.bias[self.columns(self.opposite(side))]
+        if self._single is not None and layer.is_discrete:
+            # Float32 is good to 1e-6 here, and this kernel gives a row the same sum in any batch.
+            return self._single.coupling.fields(
+                layer.layout, states.float(), bias.float(), side
+            ).double()
         if is_sparse(layer.layout, states, len(bias)):
             return self.coupling.fields(layer.layout, states, bias, side)
         return self.field_of_features(side, layer.features(states))

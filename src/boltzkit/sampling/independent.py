@@ -4,8 +4,8 @@ Small machines are sampled exactly. In the others each sample has a chain of its
 starts in the mixture, anneals to the machine, and ends with sweeps and jumps.
 """
 
-import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -55,19 +55,19 @@ def sampler(
     """A function from random streams to states of the first layer, with these units given."""
     small = enumerate_machine(machine, given, _MOST_EXACT_STATES)
     if small is not None:
-        cumulative = small.cumulative()
-        return lambda counters: small.draw(cumulative, counters)
+        return partial(small.draw, small.cumulative())
 
     base, clamps = find_base(), pad_missing(given, machine.units.size)
-    n_steps = math.ceil(n_sweeps / 2)
     logits = base.log_joint_of_known(clamps)
     if len(base) > 1:
-        logits = logits + _mode_corrections(machine, base, clamps, n_steps)
+        logits = logits + _mode_corrections(machine, base, clamps, n_sweeps - n_sweeps // 2)
+    return partial(_draw, machine, base, logits, clamps, n_sweeps)
 
-    def draw(counters: Tensor) -> Tensor:
-        chains = _start(base, logits, clamps, counters)
-        anneal(machine, base, chains, n_steps)
-        equilibrate(machine, base, chains, n_sweeps - n_steps)
-        return chains.states[:, machine.span(0)]
 
-    return draw
+def _draw(
+    machine: Machine, base: Mixture, logits: Tensor, clamps: Tensor, n_sweeps: int, counters: Tensor
+) -> Tensor:
+    chains = _start(base, logits, clamps, counters)
+    anneal(machine, base, chains, n_sweeps - n_sweeps // 2)
+    equilibrate(machine, base, chains, n_sweeps // 2)
+    return chains.states[:, machine.span(0)]

@@ -18,6 +18,7 @@ from .events import (
     rows_at_once,
 )
 from .launch import count_tasks, routine
+from .simd import LANES
 
 REFRESH = 256  # sweeps after which fields are summed afresh, so that rounding cannot build up
 
@@ -37,7 +38,7 @@ class Job(NamedTuple):
     states: Array
     counters: Array
     free: Array  # 0 where a unit is clamped; empty if none is
-    fields: Array
+    fields: Array  # padded to whole vectors
     log_weights: Array
     n_sweeps: int
     first_side: int
@@ -65,6 +66,8 @@ def prepare(
     (n_chains, n_units), width = states.shape, len(bias)
     n_tasks = count_tasks(n_chains * n_sweeps * (up.size // 8 + 16 * width), n_chains)
     group = rows_at_once(n_chains, n_tasks, 2 * n_units)
+    fields = torch.empty(n_chains, width + -width % LANES, dtype=torch.float32).numpy()
+    fields[:, width:] = 0
     annealing = _NO_PATH
     if path is not None:
         middle = layout.starts[edges[1]]
@@ -81,7 +84,7 @@ def prepare(
     arguments: tuple[Any, ...] = (
         *layout, edges, bias.numpy(), precision.numpy(), up, down,
         states.numpy(), counters.numpy(), _NO_MATRIX if free is None else free.float().numpy(),
-        torch.empty(n_chains, width, dtype=torch.float32).numpy(), np.zeros(n_chains),
+        fields, np.zeros(n_chains),
         int(n_sweeps), first_side, np.float32(overshoot), *annealing,
         *event_buffers(n_tasks, 2 * group * n_units),
         np.zeros((n_tasks, group + 1), np.int64), np.zeros((n_tasks, group), np.int64),

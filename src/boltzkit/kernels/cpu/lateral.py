@@ -7,6 +7,7 @@ fields. A group of chains visits each unit together, so that its rows are fetche
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..layout import CATEGORICAL, SPIN
@@ -21,17 +22,21 @@ from .simd import LANES, first, load, store
 _CHAINS_AT_ONCE = 64
 
 
-def coupled_runs(couplings: Tensor, starts: Array) -> tuple[Array, Array]:
-    """For each unit, the runs of columns that it is coupled to, in whole vectors.
+def prepare(couplings: Tensor, starts: Array) -> tuple[Array, Array, Array]:
+    """The couplings in whole, aligned vectors, and the runs of those that each unit reaches.
 
-    Returns where each unit's runs begin in the list, and the list of (first, end) columns.
+    The runs are where each unit's begin in the list, and the list of (first, end) columns.
     """
     nonzero = couplings.numpy() != 0
     vectors = np.logical_or.reduceat(nonzero, np.arange(0, len(nonzero), LANES), axis=1)
     vectors = np.logical_or.reduceat(vectors, starts[:-1], axis=0)
     units, places = np.nonzero(np.diff(vectors, axis=1, prepend=False, append=False))
-    runs = np.minimum(places * LANES, len(nonzero)).reshape(-1, 2)
-    return np.searchsorted(units[::2], np.arange(len(starts))), runs
+    padded = torch.nn.functional.pad(couplings, (0, -len(couplings) % LANES)).numpy()
+    return (
+        padded,
+        np.searchsorted(units[::2], np.arange(len(starts))),
+        places.reshape(-1, 2) * LANES,
+    )
 
 
 @inline
@@ -46,10 +51,9 @@ def _redraw_category(
         state[unit] = new
         gained, lost = couplings[at + new], couplings[at + old]
         for run in range(len(runs)):
-            end = runs[run, 1]
-            for j in range(runs[run, 0], end, LANES):
-                change = load(gained, j, end - j) - load(lost, j, end - j)
-                store(field, j, end - j, load(field, j, end - j) + change)
+            for j in range(runs[run, 0], runs[run, 1], LANES):
+                change = load(gained, j, LANES) - load(lost, j, LANES)
+                store(field, j, LANES, load(field, j, LANES) + change)
 
 
 @inline
@@ -72,10 +76,9 @@ def _redraw_two_valued(
             state[unit] += change
             row = couplings[at]
             for run in range(run_starts[unit], run_starts[unit + 1]):
-                end = runs[run, 1]
-                for j in range(runs[run, 0], end, LANES):
-                    moved = load(field, j, end - j) + change * load(row, j, end - j)
-                    store(field, j, end - j, moved)
+                for j in range(runs[run, 0], runs[run, 1], LANES):
+                    moved = load(field, j, LANES) + change * load(row, j, LANES)
+                    store(field, j, LANES, moved)
 
 
 @Kernel
