@@ -26,7 +26,9 @@ def arguments(description, cases):
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter of the models"
     )
-    parser.add_argument("--rbm", type=Path, help="an .npz of MNIST parameters to time, instead of training some")
+    parser.add_argument(
+        "--rbm", type=Path, help="an .npz of MNIST parameters to time, instead of training some"
+    )
     parsed = parser.parse_intermixed_args()
     if unknown := set(parsed.cases) - set(cases):
         parser.error(f"unknown cases: {sorted(unknown)}")

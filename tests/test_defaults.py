@@ -11,8 +11,8 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 
-from boltzkit import DBN, RBM, DBNAutoencoder, DBNClassifier, DBNRegressor, DivergenceError
-from boltzkit.learning import defaults
+from boltzkit import DBM, DBN, RBM, DBNAutoencoder, DBNClassifier, DBNRegressor, DivergenceError
+from boltzkit.learning import defaults, learner
 
 X, Y = digits()
 TRAIN, TEST = X[:1400], X[1400:]
@@ -86,11 +86,12 @@ def test_a_wild_learning_rate_is_named(optimizer):
 
 def test_a_run_that_diverges_by_itself_starts_again(monkeypatch):
     usual = defaults.settings
+    monkeypatch.setattr(learner, "_STEEPEST", 25)
     monkeypatch.setattr(
-        defaults, "settings", lambda *x: usual(*x[:2], x[2] | {"learning_rate": 50.0})
+        defaults, "settings", lambda *x: usual(*x[:2], x[2] | {"learning_rate": 8.0})
     )
     model = RBM(12, n_updates=300, random_state=0).fit(TRAIN)
-    assert model.settings_.learning_rate < 50
+    assert model.settings_.learning_rate < 8
     assert model.score(TEST) > INDEPENDENT_PIXELS
 
 
@@ -155,6 +156,12 @@ def test_depth_costs_little():
         for n in (1, 2, 3)
     ]
     assert min(scores) > max(0.92, scores[0] - 0.02)
+
+
+def test_the_top_of_a_deep_machine_has_features():
+    features = DBM((64, 32), random_state=0).fit(TRAIN).transform(X)
+    classifier = LogisticRegression(max_iter=1000).fit(features[:1400], Y[:1400])
+    assert classifier.score(features[1400:], Y[1400:]) > 0.75
 
 
 def test_a_generative_classifier_draws_its_classes():

@@ -184,7 +184,7 @@ def test_gaussian_units_learn_a_normal_law():
 @pytest.mark.parametrize("sizes", [(3, 2), (3, 2, 2)])
 def test_deep_machine(sizes, monkeypatch):
     X = digits()[0][:, 26:31]
-    model = DBM(sizes, pretrain=True, n_updates=200, random_state=0).fit(X)
+    model = DBM(sizes, pretrain=len(sizes) > 2, n_updates=200, random_state=0).fit(X)
     edges = np.cumsum([0, 5, *sizes])
     upper = np.zeros((edges[-1], edges[-1]))
     for i, weights in enumerate(model.weights_):

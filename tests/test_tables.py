@@ -10,6 +10,7 @@ from examples import MODELS, digits, outputs, people, task, with_gaps
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.base import clone
 
 import boltzkit
 from boltzkit import RBM
@@ -265,9 +266,12 @@ def test_one_wild_value_does_not_flatten_a_column():
 
 def test_partial_fit_on_tables():
     table = people(300).astype({"city": "category"}).sort_values("city")
-    model = RBM(8, random_state=0)
-    for first in range(0, 300, 3):
-        model.partial_fit(table[first : first + 3] if first else table[:1])
+    model = RBM(8, visible={"gain": "gaussian"}, random_state=0)
+    with pytest.raises(ValueError, match="typical rows"):
+        clone(model).partial_fit(table[:1].assign(gain=0.0)).partial_fit(table)
+    model.partial_fit(table[:60])
+    for first in range(60, 300, 3):
+        model.partial_fit(table[first : first + 3])
     assert set(model.sample(300, n_sweeps=50).city) == {"Oslo", "Lima", "Pune"}
 
 

@@ -11,8 +11,8 @@ _HOMES = {
     "BoltzmannMachine": "estimators.boltzmann_machine",
     "DBM": "estimators.dbm",
     "DBN": "estimators.dbn",
-    "DBNClassifier": "estimators.supervised",
-    "DBNRegressor": "estimators.supervised",
+    "DBNClassifier": "estimators.classifier",
+    "DBNRegressor": "estimators.regressor",
     "DBNAutoencoder": "estimators.autoencoder",
     "Estimate": "likelihood.estimate",
     "Diagnostics": "estimators.diagnostics",
@@ -29,13 +29,13 @@ if TYPE_CHECKING:
     from .data.files import write as write
     from .estimators.autoencoder import DBNAutoencoder as DBNAutoencoder
     from .estimators.boltzmann_machine import BoltzmannMachine as BoltzmannMachine
+    from .estimators.classifier import DBNClassifier as DBNClassifier
     from .estimators.dbm import DBM as DBM
     from .estimators.dbn import DBN as DBN
     from .estimators.diagnostics import Diagnostics as Diagnostics
     from .estimators.files import load as load
     from .estimators.rbm import RBM as RBM
-    from .estimators.supervised import DBNClassifier as DBNClassifier
-    from .estimators.supervised import DBNRegressor as DBNRegressor
+    from .estimators.regressor import DBNRegressor as DBNRegressor
     from .learning.loop import DivergenceError as DivergenceError
     from .likelihood.estimate import Estimate as Estimate
 

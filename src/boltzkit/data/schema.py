@@ -144,7 +144,8 @@ class Schema:
             if (low < 0 or high > 1) and not clip:
                 raise ValueError(
                     f"The model was fitted on bits or probabilities, but the data runs from "
-                    f"{low:g} to {high:g}. Scale it to [0, 1] as the training rows were."
+                    f"{low:g} to {high:g}. Scale it to [0, 1] as the training rows were, or refit "
+                    "with visible='gaussian'."
                 )
             if low < 0 or high > 1:
                 codes = codes.astype(np.result_type(codes, np.float32))

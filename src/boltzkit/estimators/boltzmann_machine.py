@@ -92,7 +92,7 @@ class BoltzmannMachine(Undirected):
             n_columns - 1, 1
         )
         np.fill_diagonal(scores, 0)
-        return scores
+        return (scores + scores.T) / 2
 
     def _choices(self) -> dict[str, Any]:
         parameters.one_of("hidden", self.hidden, ("auto", "binary", "spin"))

@@ -29,7 +29,8 @@ class DBM(Undirected):
     Args:
         hidden_sizes: The sizes of two or more hidden layers, from the bottom up.
         hidden: "auto" (binary), "binary" or "spin".
-        pretrain: Start from a greedily trained stack of RBMs.
+        pretrain: Start from a greedily trained stack of RBMs. Without it the likelihood is as
+            good, but the top layer often stays nearly idle.
         rule: The pre-training rule, or one a layer. Joint training uses persistent chains.
 
     The training parameters, which all models share, are in docs/api.md.
@@ -38,7 +39,7 @@ class DBM(Undirected):
     hidden_sizes: Sequence[int] = (256, 128)
     _: KW_ONLY
     hidden: str = "auto"
-    pretrain: bool = False
+    pretrain: bool = True
     rule: str | Sequence[str] = "pcd"
 
     def _hidden_layers(self) -> list[Layer]:
@@ -74,8 +75,9 @@ class DBM(Undirected):
                 for i in range(len(stack))
             ]
             layerwise.into_deep_machine(start, machines, means)
+        # No search: its strong penalties would silence the upper layers.
         self._trained, self.settings_ = tuning.fit_machine(
-            "Training", start.copy, self._choices(), source, run, self._seed, source
+            "Training", start.copy, self._choices(), source, run, self._seed
         )
 
     def _places(self) -> list[slice]:

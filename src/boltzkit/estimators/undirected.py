@@ -18,7 +18,7 @@ from ..kernels import random
 from ..learning import defaults, ranks, tuning
 from ..learning.gaps import Filler
 from ..learning.learner import MachineLearner
-from ..learning.loop import Stage
+from ..learning.loop import DivergenceError, Stage
 from ..learning.settings import RECONSTRUCTION_RULES, Settings
 from ..learning.trained import Trained
 from ..likelihood import pseudo
@@ -96,7 +96,15 @@ class Undirected(Density):
         for _ in rows.chunks(1):  # Refuse bad rows before any of them changes the model.
             pass
         order = self._order(len(rows), sample_weight, len(self._history))
-        self._one_pass(Source(rows, order, self._machine.device))
+        try:
+            self._one_pass(Source(rows, order, self._machine.device))
+        except DivergenceError:
+            if self._schema.numbers is None or self.learning_rate is not None:
+                raise
+            raise DivergenceError(
+                "These rows lie far outside the scale that the first call gave the real-valued "
+                "columns, and were not learned. Start again with 50 or more typical rows."
+            ) from None
         return self
 
     def _one_pass(self, source: Source) -> None:

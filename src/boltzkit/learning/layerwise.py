@@ -26,12 +26,10 @@ _UPPER_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Lifted:
-    """The hidden activities of a machine, computed for each batch and never stored."""
+class _Derived:
+    """Complete rows, one for each row of other data."""
 
     below: Data
-    machine: Machine
-    settings: Settings
 
     gaps_a_row = None
 
@@ -42,6 +40,14 @@ class Lifted:
     @property
     def evidence(self) -> float:
         return self.below.evidence
+
+
+@dataclass(frozen=True)
+class Lifted(_Derived):
+    """The hidden activities of a machine, computed for each batch and never stored."""
+
+    machine: Machine
+    settings: Settings
 
     def _lift(self, batch: Batch, redraw: bool) -> Tensor:
         machine, name = self.machine, self.settings.activations[1]
@@ -97,22 +103,11 @@ def fit_stack(
 
 
 @dataclass(frozen=True)
-class Labelled:
+class Labelled(_Derived):
     """Rows with their class as one more unit. `labels` holds those of `below.typical`."""
 
-    below: Data
     labels: Tensor
     n_classes: int
-
-    gaps_a_row = None
-
-    @property
-    def n_rows(self) -> int:
-        return self.below.n_rows
-
-    @property
-    def evidence(self) -> float:
-        return self.below.evidence
 
     def typical(self, most: int, redraw: bool = True) -> Tensor:
         rows = self.below.typical(min(most, len(self.labels)), redraw)
