@@ -221,7 +221,7 @@ def test_couplings_are_recovered(rule):
     assert np.sqrt(np.mean((fitted - couplings)[np.triu_indices(10, 1)] ** 2)) < 0.05
 
 
-@pytest.mark.parametrize(("rule", "copies"), [("pcd", 1), ("exact", 1), ("pcd", 250)])
+@pytest.mark.parametrize(("rule", "copies"), [("pcd", 1), ("exact", 1), ("pcd", 50)])
 def test_parity_needs_hidden_units(rule, copies):
     X = np.tile([[0, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]], (copies, 1))
     assert BoltzmannMachine(rule=rule, random_state=0).fit(X).score(X) < -np.log(8) + 0.01

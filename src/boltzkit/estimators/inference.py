@@ -240,15 +240,16 @@ class Density(Decoder, Sampler):
         seen = self._some_rows(X, seed)
         new = None if X_validation is None else self._some_rows(X_validation, seed)
         samples = self.sample(parameters.whole("n_samples", n_samples, 2), random_state=seed)
+        gap = None
+        if new is not None:
+            gap = float(self._unnormalised(seen)[0].mean() - self._unnormalised(new)[0].mean())
         return diagnostics.compare(
             self.encode(samples),
             self.encode(seen),
             None if new is None else self.encode(new),
             hidden=self._map_states(seen, self._hidden_means) if self._n_features_out else None,
             mixing_time=diagnostics.mixing_time(self._summit, seed),
-            gap=None
-            if new is None
-            else float(self._unnormalised(seen)[0].mean() - self._unnormalised(new)[0].mean()),
+            gap=gap,
         )
 
     @property

@@ -71,7 +71,9 @@ def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor)
 
 
 def _has_collapsed(machine: Machine, rows: torch.Tensor) -> bool:
-    """Whether the penalty has left the weights with next to no effect."""
+    """Whether the penalty has left the weights of a machine with hidden units idle."""
+    if machine.is_lateral and not machine.n_latent:
+        return False
     field = machine.field(0, machine.with_latent(rows).nan_to_num())
     return bool(field.std(0).max() < _LEAST_EFFECT)
 
@@ -109,7 +111,8 @@ def _search(
         return best
 
     def weakening(machine: Machine) -> Iterator[_Trial]:
-        for l2 in _L2_PATH:
+        usual = settings.l2 * data.evidence  # For a tiny machine it is weaker than the path.
+        for l2 in (*_L2_PATH, *([usual] if usual < 0.9 * _L2_PATH[-1] else [])):
             yield (result := trial(machine, 0.0, l2))
             machine = result.machine
 
@@ -128,7 +131,10 @@ def _should_search(machine: Machine, chosen: dict[str, Any], data: Data) -> bool
     left_open = not chosen.keys() & {"n_updates", "l1", "l2"}
     scarce = data.evidence < _PLENTY * machine.layers[-1].width
     return (
-        left_open and scarce and chosen["rule"] in ("pcd", "exact") and data.n_rows >= _FEWEST_ROWS
+        left_open
+        and scarce
+        and chosen["rule"] in ("pcd", "exact")
+        and min(data.n_rows, data.evidence) >= _FEWEST_ROWS
     )
 
 

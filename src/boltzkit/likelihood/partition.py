@@ -115,7 +115,8 @@ def annealed_until_settled(
         # The variance falls as 1 / steps, once it is small.
         n_steps = min(most, n_steps * (4 if estimate.stderr < 2 * _TARGET_ERROR else 16))
     for extra in range(_EXTRA_RUNS):
-        if estimate.reliable or estimate.stderr > _HOPELESS_ERROR:
+        fewest = min(_summarise(run).effective_chains for run in log_weights)
+        if fewest >= FEWEST_EFFECTIVE_CHAINS or estimate.stderr > _HOPELESS_ERROR:
             break
         more, base = _run_both_ways(
             machine, base, starts, random.derive(seed, extra), n_steps, N_CHAINS
