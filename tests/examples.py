@@ -77,7 +77,7 @@ _STACK = {"hidden_sizes": (6, 4), "n_fine_tune_updates": 60, **_QUICK}
 MODELS = {
     "rbm": lambda: boltzkit.RBM(6, **_QUICK),
     "bm": lambda: boltzkit.BoltzmannMachine(2, **_QUICK),
-    "dbm": lambda: boltzkit.DBM((6, 4), **_QUICK),
+    "dbm": lambda: boltzkit.DBM((6, 4), pretrain=True, **_QUICK),
     "dbn": lambda: boltzkit.DBN(fine_tune="wake_sleep", **_STACK),
     "classifier": lambda: boltzkit.DBNClassifier(early_stopping=True, **_STACK),
     "generative": lambda: boltzkit.DBNClassifier(fine_tune="wake_sleep", **_STACK),

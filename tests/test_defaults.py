@@ -158,8 +158,8 @@ def test_depth_costs_little():
     assert min(scores) > max(0.92, scores[0] - 0.02)
 
 
-def test_the_top_of_a_deep_machine_has_features():
-    features = DBM((64, 32), random_state=0).fit(TRAIN).transform(X)
+def test_a_pretrained_deep_machine_has_features():
+    features = DBM((64, 32), pretrain=True, random_state=0).fit(TRAIN).transform(X)
     classifier = LogisticRegression(max_iter=1000).fit(features[:1400], Y[:1400])
     assert classifier.score(features[1400:], Y[1400:]) > 0.75
 

@@ -29,8 +29,8 @@ class DBM(Undirected):
     Args:
         hidden_sizes: The sizes of two or more hidden layers, from the bottom up.
         hidden: "auto" (binary), "binary" or "spin".
-        pretrain: Start from a greedily trained stack of RBMs. Without it the likelihood is as
-            good, but the top layer often stays nearly idle.
+        pretrain: Start from a greedily trained stack of RBMs. That gives stronger features in
+            the top layer, but chains mix worse and the likelihood can be lower.
         rule: The pre-training rule, or one a layer. Joint training uses persistent chains.
 
     The training parameters, which all models share, are in docs/api.md.
@@ -39,7 +39,7 @@ class DBM(Undirected):
     hidden_sizes: Sequence[int] = (256, 128)
     _: KW_ONLY
     hidden: str = "auto"
-    pretrain: bool = True
+    pretrain: bool = False
     rule: str | Sequence[str] = "pcd"
 
     def _hidden_layers(self) -> list[Layer]:

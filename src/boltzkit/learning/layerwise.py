@@ -22,7 +22,7 @@ from .settings import Settings
 from .trained import Trained
 from .tuning import fit_machine
 
-_UPPER_SHARE = 0.5
+_UPPER_SHARE = 0.25
 
 
 @dataclass(frozen=True)

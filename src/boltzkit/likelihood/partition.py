@@ -23,7 +23,9 @@ _TARGET_ERROR, _HOPELESS_ERROR, _EXTRA_RUNS = 0.06, 0.6, 3
 _MOST_PRODUCTS = 10_000 * 2**19  # steps times weights
 FEWEST_EFFECTIVE_CHAINS = 16
 _LEAST_USE = 0.004
-_HARMLESS_GAP = 0.25  # nats; reverse runs never start from perfect samples
+# Reverse runs never start from perfect samples, so a gap of some nats is allowed: more in a
+# large machine, whose log-likelihoods are large too.
+_GAP_A_UNIT, _LEAST_GAP, _MOST_GAP = 0.001, 0.25, 1.0
 
 
 class _Run(NamedTuple):
@@ -66,10 +68,11 @@ def _run_both_ways(
     return torch.stack([forward, reverse]), replace(base, log_shares=log_shares)
 
 
-def _estimate(log_weights: Tensor) -> Estimate:
+def _estimate(machine: Machine, log_weights: Tensor) -> Estimate:
     forward, reverse = map(_summarise, log_weights)
     high, low = forward.log_mean, -reverse.log_mean
-    agree = abs(high - low) <= max(_HARMLESS_GAP, 3 * math.hypot(forward.stderr, reverse.stderr))
+    harmless = min(_MOST_GAP, max(_LEAST_GAP, _GAP_A_UNIT * machine.units.size))
+    agree = abs(high - low) <= max(harmless, 3 * math.hypot(forward.stderr, reverse.stderr))
     enough = min(forward.effective_chains, reverse.effective_chains) >= FEWEST_EFFECTIVE_CHAINS
     stderr = max(forward.stderr, reverse.stderr)
     return Estimate(max(high, low), stderr, "annealed", agree and enough, high, low)
@@ -87,7 +90,7 @@ def annealed(
     machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int
 ) -> Estimate:
     """`starts` are first-layer states that cover the machine's modes."""
-    return _estimate(_run_both_ways(machine, base, starts, seed, n_steps, n_chains)[0])
+    return _estimate(machine, _run_both_ways(machine, base, starts, seed, n_steps, n_chains)[0])
 
 
 def _is_settled(estimate: Estimate) -> bool:
@@ -107,7 +110,7 @@ def annealed_until_settled(
         )
     while True:
         log_weights, base = _run_both_ways(machine, base, starts, seed, n_steps, N_CHAINS)
-        estimate = _estimate(log_weights)
+        estimate = _estimate(machine, log_weights)
         if _is_settled(estimate):
             return estimate
         if n_steps == most:
@@ -122,5 +125,5 @@ def annealed_until_settled(
             machine, base, starts, random.derive(seed, extra), n_steps, N_CHAINS
         )
         log_weights = torch.cat([log_weights, more], 1)
-        estimate = _estimate(log_weights)
+        estimate = _estimate(machine, log_weights)
     return estimate
