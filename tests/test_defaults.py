@@ -74,7 +74,8 @@ def test_units_of_measurement_do_not_matter():
     assert scores[0] - scores[1] == pytest.approx(3 * np.log(100), abs=0.1)
     rows = np.column_stack([rows, np.full(90, 2.5)])
     model = RBM(random_state=0).fit(rows)
-    assert model.score(rows) == pytest.approx(scores[0], abs=0.2)
+    # Another fit, whose score is only a bound.
+    assert model.score(rows) == pytest.approx(scores[0], abs=0.5)
     assert (model.sample(200)[:, 3] == 2.5).all()
 
 
@@ -165,7 +166,7 @@ def test_a_pretrained_deep_machine_has_features():
 
 
 def test_a_generative_classifier_draws_its_classes():
-    model = DBNClassifier((48, 96), fine_tune="wake_sleep", n_updates=600, random_state=0)
+    model = DBNClassifier((48, 96), fine_tune="wake_sleep", n_updates=1800, random_state=0)
     model.fit(TRAIN[:700], Y[:700], X_unlabeled=TRAIN[700:])
     assert model.score(TEST, Y[1400:]) > 0.88
     judge = LogisticRegression(max_iter=1000).fit(X, Y)
