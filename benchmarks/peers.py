@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from sklearn.neural_network import BernoulliRBM
 
+from boltzkit.likelihood import partition
+
 with warnings.catch_warnings(action="ignore"):
+    from learnergy.models import bernoulli, deep, gaussian
     from rbms.bernoulli_bernoulli.classes import BBRBM
     from rbms.partition_function.ais import compute_partition_function_ais
     from rbms.potts_bernoulli.classes import PBRBM
@@ -40,7 +43,9 @@ def rbms_anneal(model, n_chains, n_steps):
     return compute_partition_function_ais(n_chains, n_steps, model)
 
 
-def rbms_fit(X, n_hidden, n_updates, batch_size, n_sweeps, rate, n_states=None):
+def rbms_fit(
+    X, n_hidden, n_updates, batch_size, n_sweeps, rate, n_states=None, optimizer=torch.optim.SGD
+):
     """The bare update of its training loop: no file writes, and no shuffle of all rows."""
     data, generator = torch.as_tensor(X, dtype=torch.float32), torch.Generator().manual_seed(0)
     shape = (data.shape[1],) if n_states is None else (data.shape[1], n_states)
@@ -51,7 +56,7 @@ def rbms_fit(X, n_hidden, n_updates, batch_size, n_sweeps, rate, n_states=None):
         model = PBRBM(weights, torch.zeros(shape), torch.zeros(n_hidden))
     for parameter in model.parameters():
         parameter.grad = torch.zeros_like(parameter)
-    optimizer = torch.optim.SGD(model.parameters(), lr=rate, maximize=True)
+    optimizer = optimizer(model.parameters(), lr=rate, maximize=True)
     chains, ones = model.init_chains(batch_size), torch.ones(batch_size)
     with torch.no_grad():
         for _ in range(n_updates):
@@ -62,3 +67,33 @@ def rbms_fit(X, n_hidden, n_updates, batch_size, n_sweeps, rate, n_states=None):
             if n_states is not None:
                 ensure_zero_sum_gauge(model)
     return model
+
+
+def our_annealing(model, n_chains, n_steps):
+    """`log_partition` with a fixed budget: half the chains run each way."""
+    trained = model._trained
+    base = trained.find_base()
+    return partition.annealed(trained.machine, base, None, 0, n_steps, n_chains // 2)
+
+
+def learnergy_model(weights, visible_bias, hidden_bias):
+    model = bernoulli.RBM(*weights.shape)
+    given = {"W": weights, "a": visible_bias, "b": hidden_bias}
+    model.load_state_dict({name: torch.tensor(x) for name, x in given.items()})
+    return model
+
+
+def _unlabelled(X):
+    return torch.utils.data.TensorDataset(X, torch.zeros(len(X)))
+
+
+def learnergy_fit(kind, X, n_hidden, batch_size, epochs):
+    model = getattr(bernoulli if kind == "RBM" else gaussian, kind)
+    model(X.shape[1], n_hidden, learning_rate=0.002).fit(_unlabelled(X), batch_size, epochs)
+
+
+def learnergy_stack(X, sizes, batch_size, epochs):
+    n = len(sizes)
+    constants = ((value,) * n for value in (1, 0.05, 0.0, 0.0, 1.0))
+    model = deep.DBN(("bernoulli",) * n, X.shape[1], sizes, *constants)
+    model.fit(_unlabelled(X), batch_size, (epochs,) * n)

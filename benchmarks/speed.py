@@ -9,7 +9,6 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import BernoulliRBM
 
 from boltzkit import RBM
-from boltzkit.likelihood import partition
 
 
 def trained_parameters(options, X):
@@ -35,12 +34,9 @@ def sampling(options, X):
             sklearn=lambda: peers.sklearn_gibbs(theirs, rows, 100),
             rbms=lambda: peers.rbms_gibbs(other, rows, 100),
         )
-    trained = ours._trained
     report(
         "annealing, 256 chains, 500 steps",
-        boltzkit=lambda: partition.annealed(
-            trained.machine, trained.find_base(), None, 0, 500, 128
-        ),
+        boltzkit=lambda: peers.our_annealing(ours, 256, 500),
         rbms=lambda: peers.rbms_anneal(other, 256, 500),
     )
     for rows in (X[:20_000], X[:1]):

@@ -1,0 +1,105 @@
+"""Each command as a whole process, beside the scikit-learn script that it replaces.
+
+These times include start-up, which `--version` and `info` show alone.
+"""
+
+import os
+import subprocess
+import sys
+from functools import cache, partial
+
+import torch
+
+# A child starts with its parent's peak memory, so a small process stands between.
+_MEASURED = """
+import os, sys
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(usage.ru_maxrss, file=sys.stderr)
+sys.exit(status != 0)
+"""
+_IMPORTS = """
+import pickle, sys, numpy as np, pandas as pd
+from sklearn.neural_network import BernoulliRBM, MLPClassifier
+path, n_hidden, n_samples = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+def load(name="rbm"): return pickle.load(open(path + name, "rb"))
+def read(): return pd.read_csv(path).to_numpy(np.float32)
+def write(rows): pd.DataFrame(rows).to_csv("peer.csv", index=False)
+def sweeps(model, rows, n):
+    for _ in range(n): rows = model.gibbs(rows).astype(np.float32)
+    return rows
+"""
+_FIT = """
+X = read()
+model = BernoulliRBM(n_hidden, batch_size=100, n_iter=-(-300_000 // len(X))).fit(X)
+pickle.dump(model, open(path + "rbm", "wb"))
+"""
+_FIT_CLASSIFIER = """
+X = read()
+model = MLPClassifier((n_hidden,), max_iter=1).fit(X[:, 1:], X[:, 0])
+pickle.dump(model, open(path + "mlp", "wb"))
+"""
+_SAMPLES = "m = load(); S = sweeps(m, np.zeros((n_samples, m.n_features_in_), 'f'), 1000); "
+_PICTURE = "import matplotlib.pyplot as plt; plt.imshow(S); plt.savefig('peer.png'); "
+_DEMO = """
+from sklearn.datasets import load_digits
+X = (load_digits().data > 7).astype(np.float32)
+m = BernoulliRBM(64, batch_size=128, n_iter=214).fit(X)
+sweeps(m, X[:128], 27_000); S = sweeps(m, X[:100], 1000)
+"""
+
+
+class Megabytes(float):
+    """The peak memory of a process."""
+
+
+def _python(folder, *arguments):
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads()), "PYTHONWARNINGS": "ignore"}
+    command = [sys.executable, "-S", "-c", _MEASURED, sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, env=os.environ | threads, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode())
+    return Megabytes(int(done.stderr.split()[-1]) / 1024)
+
+
+def jobs(data):
+    def ours(*arguments):
+        return _python(data.folder, "-m", "boltzkit", *arguments)
+
+    def theirs(script):
+        return _python(
+            data.folder, "-c", _IMPORTS + script, data.training, data.n_hidden, data.n_few
+        )
+
+    def fit(model="rbm", *options):
+        textbook = "--optimizer", "sgd", "--sweeps", 1, "--batch-size", 100, "--updates", 3000
+        return ours(
+            "fit", data.training, "-o", model, "--hidden", data.n_hidden, *textbook, *options
+        )
+
+    @cache
+    def prepare():
+        fit(), fit("mlp", "--target", "c0", "--fine-tune-updates", 100)
+        theirs(_FIT), theirs(_FIT_CLASSIFIER)
+
+    def using(command, model, *arguments):
+        prepare()
+        return ours(command, model, *(data.training if x == "DATA" else x for x in arguments))
+
+    def script(text):
+        return {"sklearn": lambda: (prepare(), theirs(text))[1]}
+
+    if data.name == "small":
+        yield "command --version", lambda: ours("--version"), script("")
+        yield "command info", partial(using, "info", "rbm"), script("print(load())")
+        yield "command demo", lambda: ours("demo"), script(_DEMO + _PICTURE)
+    out = "-o", "out.csv"
+    yield "command fit", fit, script(_FIT)
+    for arguments, text in (
+        (("transform", "rbm", "DATA", *out), "write(load().transform(read()))"),
+        (("score", "rbm", "DATA"), "print(load().score_samples(read()).mean())"),
+        (("sample", "rbm", "-n", data.n_few, *out), _SAMPLES + "write(S.astype(int))"),
+        (("impute", "rbm", "DATA", *out), "load(); write(read().astype(int))"),
+        (("predict", "mlp", "DATA", *out), "write(load('mlp').predict(read()[:, 1:]))"),
+        (("report", "rbm", "DATA", "-o", "out.html"), _SAMPLES + _PICTURE + "read()"),
+    ):
+        yield f"command {arguments[0]}", partial(using, *arguments), script(text)
