@@ -47,6 +47,12 @@ def mixture(for_machine, size=3):
     )
 
 
+def doubled(base):
+    return Mixture(
+        base.units, *(x.double() for x in (base.log_shares, base.fields, base.precision))
+    )
+
+
 @cache
 def digits():
     """Bits and labels, shuffled."""

@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 import torch
-from examples import machine, mixture, normal
+from examples import doubled, machine, mixture, normal
 from oracle import FALSE_ALARM
 from scipy.stats import chisquare
 
 from boltzkit import RBM, sequence_weights
-from boltzkit.kernels import coupling, dense, random
+from boltzkit.kernels import products, random
 from boltzkit.kernels.cpu import job, launch
 from boltzkit.learning import fused
 from boltzkit.learning.ascent import Ascent
 from boltzkit.learning.optimizers import Optimizer
 from boltzkit.sampling import gibbs
-from boltzkit.units import Binary, Categorical, Gaussian, Spin
+from boltzkit.units import Binary, Categorical, Gaussian, ReLU, Spin
 
 SHAPES = [
     [[Binary(1)], [Binary(1)]],
@@ -31,6 +31,7 @@ SHAPES = [
         ],
         [Binary(33), Gaussian(3)],
     ],
+    [[Gaussian(21)], [Binary(2), ReLU(35)]],
     [[Spin(1)]],
     [[Binary(65)]],
     [[Spin(17), Categorical(5, 21), Binary(3)]],
@@ -67,7 +68,8 @@ def test_sweeps_match_the_reference(shape, n, clamped, rungs):
     )
     side = int(not clamped and not model.is_lateral)
     got = gibbs.step(model, fast, 3, first_side=side, path=path)
-    wanted = gibbs.plain_step(model, plain, 3, side, path, gibbs.OVERSHOOT)
+    plain.states, path = plain.states.double(), path and (doubled(path[0]), path[1])
+    wanted = gibbs.plain_step(model.double, plain, 3, side, path, gibbs.OVERSHOOT)
     # Rounding can tip a draw that lies on its threshold, and that chain then goes its own way.
     same = (fast.states - plain.states).abs().amax(1) < 1e-3
     assert (~same).sum() <= n // 60
@@ -76,13 +78,15 @@ def test_sweeps_match_the_reference(shape, n, clamped, rungs):
     np.testing.assert_allclose(got.log_weights[same], wanted.log_weights[same], atol=2e-3)
 
 
-@pytest.mark.parametrize("shape", [SHAPES[1], SHAPES[6]])
+@pytest.mark.parametrize("shape", [SHAPES[1], SHAPES[7]])
 def test_fields_stay_true_over_long_runs_and_many_chains(shape):
     model = machine(shape, scale=0.3)
     chains = start(model, 600)
     field = gibbs.step(model, chains, job.REFRESH + 3, first_side=0).field
     features = model.layers[0].features(chains.states[:, model.span(0)])
-    np.testing.assert_allclose(field, model.field_of_features(0, features), atol=1e-4)
+    np.testing.assert_allclose(
+        field, model.double.field_of_features(0, features.double()), atol=1e-4
+    )
 
 
 def test_a_chain_does_not_depend_on_its_neighbours():
@@ -93,32 +97,63 @@ def test_a_chain_does_not_depend_on_its_neighbours():
     assert torch.equal(many.states[33], one.states[0])
 
 
-@pytest.mark.parametrize("shape", SHAPES[:4])
+@pytest.mark.parametrize("shape", SHAPES[:5])
 @pytest.mark.parametrize("n", [1, 65, 600])
-def test_sparse_products(shape, n):
+@pytest.mark.parametrize("share", [0.03, 1])
+def test_products_with_states(shape, n, share):
     model = machine(shape)
     states = start(model, n).states
+    states *= random.uniform(random.streams(1, n), states.shape[1]) < share
     for side, layer in enumerate(model.layers):
-        own, bias = states[:, model.span(side)], model.bias[model.columns(1 - side)]
-        features, right = layer.features(own), normal(5, n, len(bias))
-        got = model.coupling.fields(layer.layout, own, bias, side)
-        np.testing.assert_allclose(got, model.field_of_features(side, features), atol=2e-4)
-        np.testing.assert_allclose(
-            coupling.correlate(layer.layout, own, right), features.T @ right, atol=5e-4
-        )
+        own, right = states[:, model.span(side)], normal(5, n, model.layers[1 - side].width)
+        got = model.field(side, own)
+        np.testing.assert_allclose(got, model.double.field(side, own.double()), atol=2e-4)
+        assert torch.equal(got[-1:], model.field(side, own[-1:]))  # in any batch
+        wanted = layer.features(own).T @ right
+        np.testing.assert_allclose(products.correlate(layer.layout, own, right), wanted, atol=5e-4)
 
 
-def test_dense_product_and_its_gradients():
-    tensors = [
-        x.requires_grad_()
-        for x in (normal(0, 785, 65).T, normal(1, 785, 300)[:, 1::2], normal(2, 150))
-    ]
-    got, wanted = dense.product(*tensors), torch.addmm(tensors[2], *tensors[:2])
-    np.testing.assert_allclose(got.detach(), wanted.detach(), atol=1e-3)
-    for pair in zip(
-        *(torch.autograd.grad(x, tensors, normal(3, 65, 150)) for x in (got, wanted)), strict=True
-    ):
-        np.testing.assert_allclose(*pair, atol=1e-3)
+@pytest.mark.parametrize("shape", [(8, 1, 1), (13, 1100, 17), (101, 65, 150)])
+@pytest.mark.parametrize("transposed", [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_dense_products(shape, transposed, monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_WORK", 0)
+    left, right = (
+        normal(i, *shape[i : i + 2][::-1]).T if flip else normal(i, *shape[i : i + 2])
+        for i, flip in enumerate(transposed)
+    )
+    wanted = left @ right
+    for begin in (torch.zeros(1), normal(2, shape[2]), normal(3, *wanted.shape)):
+        got = products.product(left, right, begin.clone() if begin.any() else None)
+        np.testing.assert_allclose(got, begin + wanted, atol=1e-3)
+    out = torch.full_like(wanted, torch.nan)
+    products.product(left, right, out=out)
+    np.testing.assert_allclose(out, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [1, 16, 77])
+def test_adding_the_transpose(size):
+    matrix = normal(0, size, size)
+    assert torch.equal(products.add_transpose(matrix.clone()), matrix + matrix.T)
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, [[Binary(3)], [Spin(2500)]]])
+@pytest.mark.parametrize("scale", [1, 40])
+def test_the_formulas_of_units(shape, scale):
+    fast = machine(shape, scale=0.1)
+    plain, states = fast.double, start(fast, 50).states
+    for side, layer in enumerate(fast.layers):
+        own, field = states[:, fast.span(side)], scale * normal(1, 50, layer.width)
+        u = random.uniform(random.streams(2, 50), layer.size)
+        gappy = own.masked_fill(u < 0.3, torch.nan)
+        for formula, *tensors in (
+            ("mean", field), ("draw", field, u), ("log_normalisers", field),
+            ("log_probability", gappy, field),
+        ):  # fmt: skip
+            got = getattr(fast, formula)(side, *tensors)
+            wanted = getattr(plain, formula)(side, *(x.double() for x in tensors))
+            np.testing.assert_allclose(got, wanted, atol=3e-5 * scale, rtol=2e-6)
+        wanted = plain.log_marginal(own.double(), side)
+        np.testing.assert_allclose(fast.log_marginal(own, side), wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "momentum"), [("rmsprop", 0.0), ("rmsprop", 0.5), ("adam", 0.9)])

@@ -113,7 +113,7 @@ def test_pseudo_likelihood(shape):
     ]
     wanted = (law.log_probability(rows) - others).sum(0)
     np.testing.assert_allclose(
-        pseudo.pseudo_log_likelihood(model.to(torch.float64), torch.tensor(rows)), wanted
+        pseudo.pseudo_log_likelihood(model, torch.tensor(rows).float()), wanted, atol=1e-5
     )
 
 

@@ -13,15 +13,15 @@ from scipy.special import expit, logsumexp
 from boltzkit import DBN, RBM, BoltzmannMachine
 from boltzkit.kernels import random
 from boltzkit.learning import defaults
-from boltzkit.learning.ascent import Ascent, Direction
+from boltzkit.learning.ascent import Ascent
 from boltzkit.learning.contrastive import Contrastive, Exact, Persistent
-from boltzkit.learning.loop import Batch
 from boltzkit.learning.mixture import fit_to_rows
 from boltzkit.learning.mode_weights import rebalance
 from boltzkit.learning.optimizers import Optimizer
 from boltzkit.learning.pseudo_likelihood import PseudoLikelihood
 from boltzkit.learning.real_units import RealUnits
 from boltzkit.learning.reconstruction import Reconstruction
+from boltzkit.learning.rule import Direction
 from boltzkit.models.shapes import fix_gauge
 from boltzkit.units import Binary, Gaussian
 
@@ -54,15 +54,17 @@ def test_likelihood_gradient(shape, rule):
     rows = Law.of(machine(shape, seed=5)).draw(6)[:, : model.layers[0].size]
     data = torch.tensor(rows).float()
     if rule == "exact":
-        direction = Exact(model).direction(0, data, None)
+        direction = Exact(model).direction(data, None)
     elif rule == "cd":
-        batch = Batch(data.repeat(n // 6, 1), random.streams(0, n), None)
-        direction = Contrastive(model, settings(model, n_sweeps=30)).direction(0, batch.rows, batch)
+        contrastive = Contrastive(model, settings(model, n_sweeps=30))
+        direction = contrastive.direction(data.repeat(n // 6, 1), random.streams(0, n))
     else:
         persistent = Persistent(
             model, settings(model, n_chains=n, n_sweeps=15, sampler=rule), data, 0
         )
-        direction = [persistent.direction(i, data, None) for i in range(2)][-1]
+        for number in range(2):
+            persistent.prepare(number, data)
+            direction = persistent.direction(data, None)
     tolerance = 1e-5 if rule == "exact" else 4.5 / n**0.5
     assert_is_gradient(direction, model, lambda law: law.log_probability(rows).mean(), tolerance)
 
@@ -75,7 +77,7 @@ def test_pseudo_likelihood_gradient():
         others = [law.log_probability(np.where(np.arange(6) == i, np.nan, rows)) for i in range(6)]
         return (law.log_probability(rows) - others).sum(0).mean()
 
-    direction = PseudoLikelihood(model).direction(0, torch.tensor(rows).float(), None)
+    direction = PseudoLikelihood(model).direction(torch.tensor(rows).float(), None)
     assert_is_gradient(direction, model, objective, 1e-5)
 
 
@@ -92,7 +94,7 @@ def test_variance_gradient():
         joint = x @ fields.T + hidden @ bias[2:] - 0.75 * (x**2).sum(1, keepdims=True)
         return logsumexp(joint, 1).mean() + log_factor.sum()
 
-    direction = Exact(model).direction(0, torch.tensor(X).float(), None)
+    direction = Exact(model).direction(torch.tensor(X).float(), None)
     got = RealUnits(model, offsets).stretch_direction(
         direction.weights, direction.bias, direction.squares
     )
@@ -135,7 +137,7 @@ def test_reconstruction_rules(rule, names, k):
         return np.array([visible, hidden]) / 3
 
     learner = Reconstruction(model, settings(model, rule=rule, n_sweeps=k, activations=names))
-    direction = learner.direction(0, torch.tensor(x[0]).float(), None)
+    direction = learner.direction(torch.tensor(x[0]).float(), None)
     np.testing.assert_allclose(
         -direction.weights, numerical_gradient(lambda w: losses(w, bias).sum(), W), atol=1e-4
     )
@@ -156,9 +158,7 @@ def test_centring_and_penalties(centered):
     W, bias = model.weights.clone(), model.bias.clone()
     ascent = Ascent(model, settings(model, optimizer="sgd", l1=0.2, l2=0.3, centered=centered), 0)
     mu, lam = (ascent.offsets * centered).split([4, 3])
-    ascent.apply(
-        0, Direction(gW.clone(), g.clone(), ascent.offsets.clone(), None), torch.tensor(0.1)
-    )
+    ascent.apply(0, Direction(gW.clone(), g.clone(), ascent.offsets.clone(), None), 0.1)
     dW = 0.1 * (gW - mu.outer(g[4:]) - g[:4].outer(lam) - 0.2 * W.sign() - 0.3 * W)
     np.testing.assert_allclose(model.weights, W + dW, atol=1e-6)
     np.testing.assert_allclose(

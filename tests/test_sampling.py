@@ -61,7 +61,7 @@ def test_the_exact_law_is_kept(shape, step, clamped):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_tempering_reaches_the_law(shape):
     model = machine(shape, scale=2.5)
-    law, betas = Law.of(model), tempering.ladder(4)
+    law, betas = Law.of(model), tempering.ladder(model.device)[[0, 3, 5, 7]]
     chains = chains_at(law.states[[0] * 20_000])
     for _ in range(60):
         tempering.step(model, mixture(model), chains, betas, 1)

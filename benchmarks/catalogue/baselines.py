@@ -44,6 +44,24 @@ def rbm_sweep(weights, a, b, states, visible=draw):
     return visible(field), field.sigmoid() if visible is draw else field
 
 
+def ising_sweep(couplings, bias, states):
+    by_unit, thresholds = states.T.contiguous(), torch.rand(states.shape[::-1]).logit_()
+    thresholds -= bias[:, None]
+    for row, threshold, out in zip(couplings, thresholds, by_unit, strict=True):
+        torch.gt(row @ by_unit, threshold, out=out)
+    return by_unit.T, by_unit.T
+
+
+def fit_ising(X, n_updates, batch_size, n_sweeps):
+    couplings, bias = torch.zeros(X.shape[1], X.shape[1]), X.mean(0).logit(1e-4)
+    chains, rate = X[:batch_size].clone(), 0.05 / batch_size
+    for batch in batches(X, batch_size, n_updates):
+        chains = repeated(lambda states: ising_sweep(couplings, bias, states), chains, n_sweeps)
+        couplings.addmm_(batch.T, batch, alpha=rate).addmm_(chains.T, chains, alpha=-rate)
+        couplings.fill_diagonal_(0)
+        bias += rate * (batch - chains).sum(0)
+
+
 def repeated(sweep, states, n_sweeps):
     for _ in range(n_sweeps):
         states = sweep(states)[0]

@@ -41,42 +41,35 @@ def _fit_pseudo_likelihood(codes, n_states, n_updates, batch_size):
     mask = torch.block_diag(*[torch.ones(n_states, n_states)] * codes.shape[1]) == 0
 
     def loss(batch):
-        hot = one_hot(batch, n_states).flatten(1).float()
+        hot = batch if n_states == 1 else one_hot(batch, n_states).flatten(1).float()
         field = torch.addmm(bias, hot, (couplings + couplings.T) * mask)
+        if n_states == 1:
+            return softplus(field * (1 - 2 * batch)).mean()
         return cross_entropy(field.view(-1, n_states), batch.flatten())
 
     baselines.descend([couplings, bias], loss, baselines.batches(codes, batch_size, n_updates))
 
 
-def _shared(data, label, rows, codes, n_states, ours, theirs):
-    """`rows` are in our form and `codes` in adabmDCA's."""
-    sgd = {"optimizer": "sgd", "batch_size": data.batch_size, "random_state": 0}
+def _shared(data, label, rows, codes, n_states, ours, fits, sweeps):
+    """`fits` and `sweeps` give the peers' functions, for a number of updates or of sweeps."""
+
+    def fit(**choices):
+        sgd = {"optimizer": "sgd", "batch_size": data.batch_size, "random_state": 0}
+        return boltzkit.BoltzmannMachine(**sgd, **choices).fit(rows())
+
     if data.n_rows is None:
-        yield (
-            f"{label}.fit, 10 sweeps",
-            lambda: boltzkit.BoltzmannMachine(n_updates=50, **sgd).fit(rows()),
-            {"adabmDCA": lambda: _fit_potts(codes(), n_states, 50, data.batch_size, 10)},
-        )
+        yield f"{label}.fit, 5 sweeps", lambda: fit(n_updates=40, n_sweeps=5), fits(40)
         yield (
             f"{label}.fit, pseudo_likelihood",
-            lambda: boltzkit.BoltzmannMachine(rule="pseudo_likelihood", n_updates=100, **sgd).fit(
-                rows()
-            ),
+            lambda: fit(rule="pseudo_likelihood", n_updates=100),
             {"torch": lambda: _fit_pseudo_likelihood(codes(), n_states, 100, data.batch_size)},
         )
-
-    def chains(n_sweeps):
-        return {
-            "adabmDCA": lambda: sample_categorical(
-                "gibbs", codes()[: data.n_few], theirs(), n_sweeps
-            )
-        }
-
-    yield f"{label}.gibbs", lambda: ours().gibbs(rows()[: data.n_few], 50), chains(50)
-    yield f"{label}.sample", lambda: ours().sample(data.n_few, n_sweeps=100), chains(100)
+    yield f"{label}.gibbs", lambda: ours().gibbs(rows()[: data.n_few], 20), sweeps(20)
+    yield f"{label}.sample", lambda: ours().sample(data.n_few, n_sweeps=40), sweeps(40)
 
 
 def spin_jobs(data):
+    """adabmDCA takes bits as Potts units of two states, and is slower on them than PyTorch."""
     if data.name == "wide":  # past the limit on weights
         return
 
@@ -86,18 +79,20 @@ def spin_jobs(data):
 
     plain = cache(lambda: baselines.tensors(ours().couplings_, ours().bias_))
 
-    @cache
-    def theirs():
-        couplings, bias = plain()
-        potts = couplings.new_zeros(len(bias), 2, len(bias), 2)
-        potts[:, 1, :, 1] = couplings
-        return {"bias": torch.stack([0 * bias, bias], 1), "coupling_matrix": potts}
-
     def field():
         return torch.addmm(plain()[1], data.dense, plain()[0])
 
-    codes = cache(lambda: data.dense.long())
-    yield from _shared(data, "BoltzmannMachine", lambda: data.X, codes, 2, ours, theirs)
+    def fits(n_updates):
+        return {"torch": lambda: baselines.fit_ising(data.dense, n_updates, data.batch_size, 5)}
+
+    def sweep(states):
+        return baselines.ising_sweep(*plain(), states)
+
+    def sweeps(n_sweeps):
+        return {"torch": lambda: baselines.repeated(sweep, torch.tensor(data.few), n_sweeps)}
+
+    codes = cache(lambda: data.dense)
+    yield from _shared(data, "BoltzmannMachine", lambda: data.X, codes, 1, ours, fits, sweeps)
     energy = {"torch": lambda: ((field() + plain()[1]) * data.dense).sum(1) / 2}
     yield "BoltzmannMachine.free_energy", lambda: ours().free_energy(data.X), energy
     yield "BoltzmannMachine.score_samples", lambda: ours().score_samples(data.X), energy
@@ -106,12 +101,10 @@ def spin_jobs(data):
         lambda: ours().pseudo_log_likelihood(data.X),
         {"torch": lambda: softplus(field() * (1 - 2 * data.dense)).sum(1)},
     )
-    copies = cache(lambda: codes()[: data.n_few].repeat(baselines.N_CHAINS, 1))
     yield (
         "BoltzmannMachine.impute",
         lambda: ours().impute(data.gappy),
-        # It has no clamps: it gets as many single-site draws.
-        {"adabmDCA": lambda: sample_categorical("gibbs", copies(), theirs(), round(0.3 * 88))},
+        {"torch": lambda: baselines.impute(data.gappy, sweep)},
     )
 
 
@@ -141,7 +134,15 @@ def potts_jobs(data):
         codes[changes, changes // n_states] = changes % n_states
         return energies(codes)
 
-    yield from _shared(data, "Potts", rows, lambda: data.dense, len(_LETTERS), ours, theirs)
+    def fits(n_updates):
+        return {"adabmDCA": lambda: _fit_potts(data.dense, 21, n_updates, data.batch_size, 5)}
+
+    def sweeps(n):
+        return {
+            "adabmDCA": lambda: sample_categorical("gibbs", data.dense[: data.n_few], theirs(), n)
+        }
+
+    yield from _shared(data, "Potts", rows, lambda: data.dense, 21, ours, fits, sweeps)
     yield (
         "Potts.free_energy",
         lambda: ours().free_energy(rows()),

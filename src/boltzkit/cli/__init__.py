@@ -58,8 +58,9 @@ def run(arguments: list[str] | None = None) -> int:
             _say("Error", f"{error.filename}: {error.strerror}." if error.filename else error)
         except ValueError as error:
             _say("Error", error)
-        except MemoryError:
-            _say("Error", "Out of memory. Use fewer hidden units, or a smaller batch or sample.")
+        except MemoryError as error:
+            advice = "Out of memory. Use fewer hidden units, or a smaller batch or sample."
+            _say("Error", str(error) if type(error) is MemoryError and str(error) else advice)
     return 1
 
 

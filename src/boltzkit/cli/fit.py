@@ -93,7 +93,7 @@ def fit(
         float | None,
         Option(metavar="IDENTITY", help="Down-weight sequences this alike, such as 0.8."),
     ] = None,
-    device: Annotated[str, Option(help="auto or cpu.")] = "auto",
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> None:
     """Train a model. Settings that are not given are chosen from the data.
@@ -124,7 +124,7 @@ def fit(
         X, y = labelled_rows(X, y)
 
     if resume:
-        estimator = boltzkit.load(checkpoint if checkpoint.exists() else output)
+        estimator = boltzkit.load(checkpoint if checkpoint.exists() else output, "cpu")
     else:
         given = {
             "n_updates": updates, "random_state": seed, "hidden": hidden_type,
@@ -138,7 +138,7 @@ def fit(
         )
     estimator.set_params(checkpoint=checkpoint, verbose=not quiet, device=device)
     weights = None if reweight is None else boltzkit.sequence_weights(X, reweight)
-    with _processes() as is_first, _stopping_hint(checkpoint):
+    with _processes(device) as is_first, _stopping_hint(checkpoint):
         (estimator.resume if resume else estimator.fit)(X, y, sample_weight=weights)
         estimator.set_params(checkpoint=None, verbose=False).save(output)
         if is_first:
@@ -200,13 +200,21 @@ def _stopping_hint(checkpoint: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _processes() -> Iterator[bool]:
+def _processes(device: str) -> Iterator[bool]:
     """Join the other processes under `torchrun`. Yields whether this is the one that writes."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
         yield True
         return
+    import torch
     import torch.distributed as distributed
 
-    distributed.init_process_group("gloo")
+    from ..kernels import devices
+
+    if device.startswith("cuda"):  # Each process takes its own GPU.
+        own = devices.resolve(
+            device if ":" in device else f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        )
+        torch.cuda.set_device(own)
+    distributed.init_process_group("nccl" if device.startswith("cuda") else "gloo")
     yield distributed.get_rank() == 0
     distributed.destroy_process_group()

@@ -42,11 +42,23 @@ def _warn_unseen(unseen: dict[Label, list[Label]], columns: dict[Label, Column])
         warnings.warn(message, UnseenCategoryWarning, stacklevel=2)
 
 
-def of_series(columns: list[Column], values: list[pd.Series]) -> np.ndarray:
+def of_frame(columns: list[Column], frame: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
+    """The codes of these columns, which stand at these positions in the frame."""
     real = any(column.type == "gaussian" or column.fractions for column in columns)
-    codes = np.empty((len(values[0]), len(columns)), np.float64 if real else np.float32)
+    dtypes, dtype = frame.dtypes.to_numpy()[positions].tolist(), np.float64 if real else np.float32
+    # Plain numbers are fetched together: pandas takes far longer for a column at a time.
+    numeric = {x for x in set(dtypes) if isinstance(x, np.dtype) and x.kind in "biuf"}
+    is_plain = np.array(
+        [c.labels is None and x in numeric for c, x in zip(columns, dtypes, strict=True)]
+    )
+    if is_plain.all() and np.array_equal(positions, np.arange(frame.shape[1])):
+        return frame.to_numpy(np.result_type(np.float32, *numeric))
+    codes = np.empty((len(frame), len(columns)), dtype)
+    if is_plain.any():
+        codes[:, is_plain] = frame.take(positions[is_plain], axis=1).to_numpy(dtype)
     unseen: dict[Label, list[Label]] = {}
-    for i, (column, series) in enumerate(zip(columns, values, strict=True)):
+    for i in np.flatnonzero(~is_plain):
+        column, series = columns[i], frame.iloc[:, positions[i]]
         if column.labels is None:
             try:
                 codes[:, i] = pd.to_numeric(series).to_numpy(float, na_value=np.nan)
@@ -78,31 +90,42 @@ class ArrayCoder:
             labels = columns[i].labels or []
             keys.append(row * len(self.alphabet) + np.searchsorted(self.alphabet, labels))
             states.append(_states(columns[i], np.arange(len(labels))))
-        self.keys, self.states = np.concatenate([[], *keys]), np.concatenate([[], *states])
+        self.keys, self.states = (
+            np.concatenate([[], *keys]),
+            np.concatenate([[], *states]).astype(np.float32),
+        )
 
     def __call__(self, part: np.ndarray) -> np.ndarray:
-        part = part[:, self.places]
+        part = part.take(self.places, 1)
         if not len(self.labelled):
             return part
-        values = part[:, self.labelled]
-        letters = np.searchsorted(self.alphabet, values).clip(max=len(self.alphabet) - 1)
-        keys = letters + np.arange(len(self.labelled)) * len(self.alphabet)
-        entries = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        seen = (self.alphabet[letters] == values) & (self.keys[entries] == keys)
-        states = np.where(seen, self.states[entries], np.nan)
-        strange = ~seen & (values == values)
-        columns = {self.columns[i].name: self.columns[i] for i in self.labelled}
-        names = list(columns)
-        unseen = {
-            names[j]: np.unique(values[strange[:, j], j]).tolist()
-            for j in np.flatnonzero(strange.any(0))
-        }
-        _warn_unseen(unseen, columns)
+        values, alphabet = part.take(self.labelled, 1), self.alphabet
+        if values.dtype == alphabet.dtype == "U1":  # Letters compare many times faster as numbers.
+            numbers, alphabet = values.view(np.uint32), alphabet.view(np.uint32)
+            table = np.zeros(int(alphabet[-1]) + 1, np.intp)
+            table[alphabet] = np.arange(len(alphabet))
+            letters = table.take(numbers, mode="clip")
+        else:
+            numbers, letters = values, np.searchsorted(alphabet, values).clip(max=len(alphabet) - 1)
+        entries = keys = letters + np.arange(len(self.labelled)) * len(alphabet)
+        seen = alphabet[letters] == numbers
+        if len(self.keys) < len(self.labelled) * len(alphabet):  # Some column lacks some label.
+            entries = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+            seen &= self.keys[entries] == keys
+        states = self.states[entries]
+        if not seen.all():
+            states[~seen] = np.nan
+            self._warn(values, ~seen & (values == values))
         if len(self.labelled) == len(self.columns):
-            return states.astype(np.float32)
+            return states
         codes = part.astype(np.float64)
         codes[:, self.labelled] = states
         return codes
+
+    def _warn(self, values: np.ndarray, strange: np.ndarray) -> None:
+        columns = {j: self.columns[self.labelled[j]] for j in np.flatnonzero(strange.any(0))}
+        unseen = {c.name: np.unique(values[strange[:, j], j]).tolist() for j, c in columns.items()}
+        _warn_unseen(unseen, {column.name: column for column in columns.values()})
 
 
 def values_of(column: Column, codes: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from .containers import Table, dense, spans, stored_values, value_range
+from ..kernels.cpu.survey import survey
+from .containers import Table, dense, singles, spans, stored_values, value_range
 
 TYPES = ("binary", "spin", "categorical", "gaussian")
 IGNORED = "ignored"
@@ -57,7 +58,7 @@ def _stated_types(visible: Visible, names: list[Label]) -> list[str]:
         kinds = [stated.get(str(name), "auto") for name in names]
     else:
         kinds = [visible] * len(names)
-    for kind in kinds:
+    for kind in kinds if isinstance(visible, Mapping) else kinds[:1]:
         if kind not in ("auto", IGNORED, *TYPES):
             raise ValueError(f"visible must be 'auto' or one of {TYPES}, but got {kind!r}.")
     return kinds
@@ -156,16 +157,15 @@ def of_frame(frame: pd.DataFrame, visible: Visible, partial: bool = False) -> li
 
 def _type_of_numbers(matrix: Table) -> tuple[str, bool]:
     """The one type of a numeric array, and whether it holds probabilities."""
-    low, high = value_range(matrix)
-    if not (low < 0 or high > 1):
-        return "binary", any(((x > 0) & (x < 1)).any() for x in stored_values(matrix))
-    if (
-        low == -1
-        and high <= 1
-        and not any(((x > -1) & (x < 1)).any() for x in stored_values(matrix))
-    ):
-        return "spin", False
-    return "gaussian", False
+    found = []
+    for values in stored_values(matrix):
+        found.append(survey(singles(values)))
+        if max(-found[-1].low, found[-1].high) > 1:
+            value_range(matrix)  # refuses infinity
+            return "gaussian", False
+    if all(part.low >= 0 for part in found):
+        return "binary", any(part.has_fractions for part in found)
+    return "gaussian" if any(part.has_non_spins for part in found) else "spin", False
 
 
 def _distinct_by_column(matrix: Table, wanted: list[int]) -> dict[int, np.ndarray]:

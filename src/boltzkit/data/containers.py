@@ -1,5 +1,6 @@
 """The forms in which rows arrive: arrays, sparse matrices, data frames and aligned sequences."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from scipy import sparse
 
 Table = Any  # a 2-D array, a CSR matrix or a data frame
 
+MOST_COLUMNS = 2**21
 _CELLS_AT_ONCE = 2**20
 
 
@@ -31,6 +33,9 @@ def _letters(sequences: list[str]) -> np.ndarray:
 
 def as_table(X: Any) -> Table:
     """Rows by columns, without copying what is large."""
+    if type(X) is np.ndarray and X.dtype.kind in "biuf":  # The usual case, which must be quick.
+        _check_shape(X)
+        return X
     if isinstance(X, torch.Tensor):
         X = X.detach().cpu()
         X = (X.float() if X.dtype == torch.bfloat16 else X).to_dense().numpy()
@@ -51,10 +56,14 @@ def as_table(X: Any) -> Table:
         mixed = isinstance(X, list | tuple) and array.dtype.kind == "U"
         X = np.array(X, dtype=object) if mixed else array
     _check_shape(X)
-    dtypes = X.dtypes if isinstance(X, pd.DataFrame) else [X.dtype]
+    dtypes = set(X.dtypes.tolist()) if isinstance(X, pd.DataFrame) else [X.dtype]
     if any(dtype.kind == "c" for dtype in dtypes):
         raise ValueError("Complex data not supported. Give real and imaginary parts as columns.")
     return X
+
+
+def column_names(frame: pd.DataFrame) -> list[str]:
+    return list(map(str, frame.columns.tolist()))
 
 
 def _check_shape(X: Table) -> None:
@@ -68,8 +77,13 @@ def _check_shape(X: Table) -> None:
             raise ValueError(
                 f"The data has 0 {what} (shape={X.shape}) while a minimum of 1 is required."
             )
-    if isinstance(X, pd.DataFrame) and (names := X.columns.map(str)).has_duplicates:
-        twice = names[names.duplicated()][0]
+    if X.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"The data has {X.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}. Select "
+            "fewer, or transpose it if the rows and columns are swapped."
+        )
+    if isinstance(X, pd.DataFrame) and len(set(names := column_names(X))) < len(names):
+        twice = Counter(names).most_common(1)[0][0]
         raise ValueError(f"More than one column is named {twice!r}. Give each its own name.")
 
 
@@ -112,6 +126,14 @@ def stored_values(matrix: Table) -> Iterator[np.ndarray]:
         yield from (matrix.data[span] for span in spans(matrix.nnz, 1))
     else:
         yield from (np.asarray(matrix[span]) for span in spans(*matrix.shape))
+
+
+def singles(values: np.ndarray) -> np.ndarray:
+    """As writable, contiguous float32. What overflows becomes infinite, and is refused later."""
+    if values.dtype == np.float32 and values.flags.carray:
+        return values
+    with np.errstate(over="ignore"):
+        return np.array(values, np.float32, order="C")
 
 
 def value_range(matrix: Table) -> tuple[float, float]:

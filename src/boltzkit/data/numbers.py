@@ -84,6 +84,10 @@ class Numbers:
     def _is_bent(self) -> bool:
         return bool(self.bent.any())
 
+    @cached_property
+    def _has_bounds(self) -> bool:
+        return bool(self.nonnegative.any() or self.whole.any())
+
     def atom_blocks(self) -> list[Units]:
         counts, sizes = self._n_atoms[self.first_with_atoms :].unique_consecutive(
             return_counts=True
@@ -92,14 +96,19 @@ class Numbers:
         return [Binary(size) if n == 1 else Categorical(size, n + 1) for n, size in pairs]
 
     def _standardise(self, x: Tensor) -> Tensor:
-        y = (x - self.centre) / self.width
+        """Centring comes before any rounding, which would ruin a column far from zero."""
+        y = np.subtract(x.numpy(), self.centre.numpy())
+        y /= self.width.numpy()
         if self._is_bent:
-            y = torch.where(self.bent, torch.from_numpy(np.arcsinh(y.numpy())), y)
-        return ((y - self.mean) / self.deviation).clamp_(-_FARTHEST, _FARTHEST)
+            bent = self.bent.numpy()
+            y[:, bent] = (
+                np.arcsinh(y[:, bent]) - self.mean.numpy()[bent]
+            ) / self.deviation.numpy()[bent]
+        return torch.from_numpy(y).float().clamp_(-_FARTHEST, _FARTHEST)
 
     def _which_atom(self, x: Tensor) -> Tensor:
         x, atoms = x[..., self.first_with_atoms :], self.atoms[self.first_with_atoms :]
-        which = x * 0  # keeps NaN
+        which = (x * 0).float()  # keeps NaN
         for k in range(int(self._n_atoms[-1])):
             which += (k + 1) * (x == atoms[:, k])
         return which
@@ -110,7 +119,7 @@ class Numbers:
         With uniform numbers `u`, a whole number is spread over its interval, and the Gaussian
         unit of an atom is noise. Without, both are at their centres.
         """
-        z = self._standardise(x if u is None else x + (u - 0.5) * self.whole)
+        z = self._standardise(x if u is None else x + (u.double() - 0.5) * self.whole)
         if self.first_with_atoms == len(self.atoms):
             return z
         which, rest = self._which_atom(x), z[..., self.first_with_atoms :]
@@ -121,14 +130,20 @@ class Numbers:
     def log_scale(self, x: Tensor, encoded: Tensor) -> Tensor:
         """For each row, what turns the density of its encoding into that of its values."""
         z, which = encoded[..., -len(self.atoms) :], encoded[..., : -len(self.atoms)]
-        log_slope = -(self.width * self.deviation).log().expand_as(z)
+        log_slope = -(self.width * self.deviation).log()
         if self._is_bent:
             y = (z * self.deviation + self.mean) * self.bent
             log_slope = log_slope - (torch.logaddexp(y, -y) - math.log(2))
-        is_atom = torch.nn.functional.pad(which > 0, (self.first_with_atoms, 0))
-        terms = torch.where(is_atom, (z * z + math.log(2 * math.pi)) / 2, log_slope)
-        impossible = (self.nonnegative & (x < 0)) | (self.whole & (x % 1 > 0))
-        return terms.masked_fill(impossible, -math.inf).nansum(-1)
+        if which.shape[1]:
+            is_atom = torch.nn.functional.pad(which > 0, (self.first_with_atoms, 0))
+            log_slope = torch.where(is_atom, (z * z + math.log(2 * math.pi)) / 2, log_slope)
+        if log_slope.ndim == 1 and math.isnan(x.sum()):
+            log_slope = log_slope * ~x.isnan()
+        total = log_slope.nansum(-1).expand(len(x))
+        if not self._has_bounds:
+            return total
+        impossible = (self.nonnegative & (x < 0)) | (self.whole & (x.frac().abs() > 0))
+        return total.masked_fill(impossible.any(1), -math.inf)
 
     def _restore(self, z: Tensor, variance: Tensor | float = 0.0) -> Tensor:
         """The mean value of a Gaussian unit with this mean and variance."""

@@ -57,6 +57,11 @@ class RowOrder:
         self._cumulative = None if weights is None else np.cumsum(weights)
         self._first, self._block = 0, np.empty(0, np.int64)
 
+    def skip_first_shuffle(self) -> None:
+        """For a pass of one batch, whose order does not matter."""
+        if self.weights is None and self.among is None:
+            self._first, self._block = 0, np.arange(self.n_rows)
+
     @property
     def evidence(self) -> float:
         """How many rows the data is worth: counts add up, and other weights keep their ratios."""

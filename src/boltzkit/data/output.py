@@ -20,7 +20,7 @@ def present(schema: Schema, codes: np.ndarray, soft: bool = False, like: Table =
     def series(column: Column, values: np.ndarray) -> pd.Series:
         return pd.Series(values) if soft and column.labels is None else series_of(column, values)
 
-    pairs = [(schema.modelled[i], codes[:, i]) for i in schema.places.argsort()]
+    pairs = ((schema.modelled[i], codes[:, i]) for i in schema.in_users_order)
     if schema.container == "frame":
         frame = pd.DataFrame({column.name: series(column, values) for column, values in pairs})
         return frame.set_axis(like.index) if isinstance(like, pd.DataFrame) else frame
@@ -30,7 +30,9 @@ def present(schema: Schema, codes: np.ndarray, soft: bool = False, like: Table =
     if schema.is_plain:
         return as_dtype(codes, dtype)
     rows = np.empty(codes.shape, dtype)
-    for i, (column, values) in enumerate(pairs):
+    for i, (column, values) in (
+        [(..., (schema.columns[0], codes))] if schema.is_uniform else enumerate(pairs)
+    ):
         rows[:, i] = as_dtype(values_of(column, values), dtype)
     return rows.view(f"U{rows.shape[1]}")[:, 0] if schema.container == "sequences" else rows
 
@@ -54,11 +56,11 @@ def _fill_series(series: pd.Series, gaps: np.ndarray, values: np.ndarray) -> pd.
 
 def fill(schema: Schema, table: Table, codes: np.ndarray) -> Any:
     """A copy of the table whose missing cells, and no others, come from the codes."""
-    positions = schema.positions(table, schema.matches_by_name(table))
+    positions = schema.positions(table)
     if isinstance(table, pd.DataFrame):
-        frame = table.copy()
+        frame, missing = table.copy(), table.isna().to_numpy()
         for i, (column, position) in enumerate(zip(schema.modelled, positions, strict=True)):
-            gaps = frame.iloc[:, position].isna().to_numpy()
+            gaps = missing[:, position]
             if gaps.any():
                 values = values_of(column, codes[gaps, i])
                 frame.isetitem(position, _fill_series(frame.iloc[:, position], gaps, values))
@@ -69,8 +71,9 @@ def fill(schema: Schema, table: Table, codes: np.ndarray) -> Any:
         return fill(schema, pd.DataFrame(dense(table), columns=names).infer_objects(), codes)
     rows = np.array(dense(table))
     missing = pd.isna(rows)
-    for i, (column, position) in enumerate(zip(schema.modelled, positions, strict=True)):
-        gaps = missing[:, position]
-        if gaps.any():
-            rows[gaps, position] = values_of(column, codes[gaps, i])
+    if schema.is_uniform:
+        rows[missing] = values_of(schema.columns[0], codes[missing])
+    for i in () if schema.is_uniform else np.flatnonzero(missing.any(0)[positions]).tolist():
+        gaps = missing[:, positions[i]]
+        rows[gaps, positions[i]] = values_of(schema.modelled[i], codes[gaps, i])
     return rows.view(f"U{rows.shape[1]}")[:, 0] if schema.container == "sequences" else rows

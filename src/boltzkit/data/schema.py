@@ -16,11 +16,21 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
-from ..units import FAMILIES, Categorical, Gaussian, Layer, Units
+from ..kernels.cpu.survey import survey
+from ..units import FAMILIES, Categorical, Gaussian, Layer
 from . import codes as coding
 from . import columns as typed
 from .columns import IGNORED, TYPES, Column, Visible
-from .containers import Table, dense, holds_sequences, spans, take, value_range
+from .containers import (
+    Table,
+    column_names,
+    dense,
+    holds_sequences,
+    singles,
+    spans,
+    take,
+    value_range,
+)
 from .numbers import Numbers, fit_numbers
 from .order import RowOrder
 
@@ -44,6 +54,11 @@ class Schema:
         return [self.columns[i] for i in self.places]
 
     @cached_property
+    def in_users_order(self) -> np.ndarray:
+        """The columns of the codes."""
+        return self.places.argsort()
+
+    @cached_property
     def n_discrete(self) -> int:
         return sum(column.type != "gaussian" for column in self.modelled)
 
@@ -56,18 +71,18 @@ class Schema:
         return any(column.fractions for column in self.columns)
 
     @cached_property
-    def _discrete(self) -> tuple[Units, ...]:
+    def _discrete(self) -> Layer:
         blocks = []
         for (kind, n_states), run in itertools.groupby(self.modelled[: self.n_discrete], _sort_key):
             blocks.append(FAMILIES[TYPES[kind]](len(list(run)), n_states))
-        return tuple(blocks)
+        return Layer(tuple(blocks))
 
     @cached_property
     def layer(self) -> Layer:
         if self.numbers is None:
-            return Layer(self._discrete)
+            return self._discrete
         real = Gaussian(len(self.places) - self.n_discrete)
-        return Layer((*self._discrete, *self.numbers.atom_blocks(), real))
+        return Layer((*self._discrete.blocks, *self.numbers.atom_blocks(), real))
 
     @cached_property
     def place_of_unit(self) -> np.ndarray:
@@ -89,84 +104,111 @@ class Schema:
         return in_order and all(column.labels is None for column in self.columns)
 
     @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all columns are modelled, and have one type and one set of values."""
+        first, n_columns = self.columns[0], len(self.columns)
+        alike = all((c.type, c.labels) == (first.type, first.labels) for c in self.columns)
+        return alike and np.array_equal(self.places, np.arange(n_columns))
+
+    @cached_property
     def _array_coder(self) -> coding.ArrayCoder:
         return coding.ArrayCoder(self.modelled, self.places)
 
-    def series(self, frame: pd.DataFrame, by_name: bool) -> list[pd.Series]:
-        """The frame's modelled columns, in the order of the codes."""
-        return [frame.iloc[:, i] for i in self.positions(frame, by_name)]
-
-    def positions(self, table: Table, by_name: bool) -> list[int]:
-        if not by_name:
+    def positions(self, table: Table) -> np.ndarray:
+        """Where the table has each column of the codes."""
+        if self.container != "frame" or not isinstance(table, pd.DataFrame):
             if table.shape[1] == len(self.columns):
-                return self.places.tolist()
+                return self.places
             if table.shape[1] == len(self.places):  # as `sample` gives them
-                return self.places.argsort().argsort().tolist()
+                return self.in_users_order.argsort()
             raise ValueError(
                 f"X has {table.shape[1]} features, but boltzkit is expecting "
                 f"{len(self.columns)} features as input. Give the columns it was fitted on."
             )
-        found = {str(name): i for i, name in enumerate(table.columns)}
+        found = {name: i for i, name in enumerate(column_names(table))}
         if lacking := [c.name for c in self.modelled if str(c.name) not in found]:
             raise ValueError(
                 f"The data lacks columns that the model was fitted on: {lacking[:10]}. "
                 "Add them, filled with NaN if they are unknown."
             )
-        return [found[str(column.name)] for column in self.modelled]
+        return np.array([found[str(column.name)] for column in self.modelled])
 
-    def matches_by_name(self, table: Table) -> bool:
-        return self.container == "frame" and isinstance(table, pd.DataFrame)
+    @cached_property
+    def _was_numeric(self) -> bool:
+        return self.container != "frame" and np.dtype(self.columns[0].dtype).kind in "biuf"
 
     def _is_like_training(self, table: Table) -> bool:
-        if isinstance(table, pd.DataFrame) or self.container == "frame":
+        if isinstance(table, pd.DataFrame) or table.shape[1] != len(self.columns):
             return False
-        kinds = table.dtype.kind, np.dtype(self.columns[0].dtype).kind
-        same_kind = (
-            all(kind in "biuf" for kind in kinds) or table.dtype == self.columns[0].dtype == "U1"
-        )
-        return same_kind and table.shape[1] == len(self.columns)
+        if self._was_numeric:
+            return table.dtype.kind in "biuf"
+        return self.container != "frame" and table.dtype == self.columns[0].dtype == "U1"
+
+    def is_own_codes(self, table: Table) -> bool:
+        return self.is_plain and self._is_like_training(table)
 
     def codes(self, table: Table) -> np.ndarray:
         """For a table that fits in memory."""
         if self._is_like_training(table):
             return dense(table) if self.is_plain else self._array_coder(dense(table))
+        positions = self.positions(table)
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
-        return coding.of_series(self.modelled, self.series(frame, self.matches_by_name(table)))
+        return coding.of_frame(self.modelled, frame, positions)
+
+    def floats(self, codes: np.ndarray) -> np.ndarray:
+        """Codes in the dtype that the units need: a real column keeps all its digits."""
+        if self.numbers is None or codes.dtype.itemsize < 4 or codes.dtype == np.float32:
+            return singles(codes)
+        return np.require(codes, np.float64, ["C", "W"])
+
+    @cached_property
+    def _two_valued(self) -> list[tuple[str, slice]]:
+        spans = self._discrete.spans()
+        return [(block.name, units) for block, units, _ in spans if block.name != "categorical"]
 
     def checked(self, codes: np.ndarray, clip: bool = False) -> np.ndarray:
-        """Refuse values that the units cannot take. With `clip`, clip probabilities instead."""
-        value_range(codes)
-        for block, units, _ in Layer(self._discrete).spans():
-            values = codes[:, units]
-            if block.name == "spin" and ((np.abs(values) != 1) & (values == values)).any():
+        """Float codes, with values refused that the units cannot take.
+
+        With `clip`, probabilities are clipped instead.
+        """
+        given, codes = codes, self.floats(codes)
+        if self.numbers is not None and np.isinf(codes).any():
+            value_range(given)  # refuses it
+        for name, units in self._two_valued:
+            found = survey(singles(codes[:, units]))
+            if not (found.has_non_spins if name == "spin" else found.low < 0 or found.high > 1):
+                continue
+            low, high = value_range(given[:, units])
+            if name == "spin":
                 raise ValueError("The model was fitted on spins: give only -1, +1 or NaN.")
-            low, high = value_range(values) if block.name == "binary" else (0, 1)
-            if (low < 0 or high > 1) and not clip:
+            if not clip:
                 raise ValueError(
                     f"The model was fitted on bits or probabilities, but the data runs from "
                     f"{low:g} to {high:g}. Scale it to [0, 1] as the training rows were, or refit "
                     "with visible='gaussian'."
                 )
-            if low < 0 or high > 1:
-                codes = codes.astype(np.result_type(codes, np.float32))
-                codes[:, units] = values.clip(0, 1)
+            codes = codes.copy()
+            codes[:, units] = codes[:, units].clip(0, 1)
         return codes
 
     def states(self, codes: Tensor, counters: Tensor | None = None) -> Tensor:
-        """Visible states. With random streams, they are drawn from all that a row stands for."""
+        """Float32 states. With random streams, they are drawn from all that a row stands for."""
         if self.numbers is None:
             return codes
-        real, u = codes[:, self.n_discrete :].double(), None
+        real, u = codes[:, self.n_discrete :], None
         if counters is not None and self.numbers.is_dithered:
-            u = random.uniform(counters, real.shape[1]).double()
-        return torch.cat(
-            [codes[:, : self.n_discrete], self.numbers.encode(real, u).to(codes.dtype)], 1
+            u = random.uniform(counters, real.shape[1])
+        encoded = self.numbers.encode(real, u)
+        return (
+            torch.cat([codes[:, : self.n_discrete].float(), encoded], 1)
+            if self.n_discrete
+            else encoded
         )
 
-    def log_scale(self, codes: Tensor, states: Tensor) -> Tensor:
+    def log_scale(self, codes: Tensor, states: Tensor) -> Tensor | float:
         """log p(row) = log p(states) + this, on average over the states of a row."""
         if self.numbers is None:
-            return states.new_zeros(len(states))
+            return 0.0
         return self.numbers.log_scale(codes[:, self.n_discrete :], states[:, self.n_discrete :])
 
     def decode(self, states: Tensor) -> np.ndarray:
@@ -178,25 +220,31 @@ class Schema:
 
     def summary(self, means: Tensor, precision: Tensor) -> Tensor:
         """Mean features, with each real column's replaced by its mean value. It averages."""
-        means, at = means[:, : self.layer.width], Layer(self._discrete).width
+        means, at = means[:, : self.layer.width], self._discrete.width
         if self.numbers is None:
             return means
         real = self.numbers.expected(means[:, at:].cpu(), precision[: self.layer.width].cpu())
         return torch.cat([means[:, :at].double(), real.to(means.device)], 1)
 
+    @cached_property
+    def _unrounded(self) -> tuple[np.ndarray, np.ndarray]:
+        """The columns that hold probabilities, and those with plain numbers too."""
+        fractions = np.array([column.fractions for column in self.modelled])
+        return fractions, fractions | [column.labels is None for column in self.modelled]
+
     def best_codes(self, summary: Tensor, soft: bool = False) -> np.ndarray:
         """The likeliest category or the mean of each column. `soft` rounds no plain numbers."""
-        summary, parts = summary.cpu().double(), []
-        for block, units, columns in Layer(self._discrete).spans():
+        summary, parts = summary.cpu(), []
+        if soft and self.is_plain and self.numbers is None:
+            return summary.numpy()
+        for block, units, columns in self._discrete.spans():
             means = summary[:, columns]
             if isinstance(block, Categorical):
-                parts.append(block.by_unit(means).argmax(2).double())
+                parts.append(block.by_unit(means).argmax(2).to(means.dtype))
                 continue
-            keep = [c.fractions or (soft and c.labels is None) for c in self.modelled[units]]
-            middle = block.nth_state(torch.tensor(0.5))
-            parts.append(
-                torch.where(torch.tensor(keep), means, block.nth_state((means > middle).double()))
-            )
+            is_on = means > (0 if block.name == "spin" else 0.5)
+            keep = torch.from_numpy(self._unrounded[soft][units])
+            parts.append(torch.where(keep, means, block.nth_state(is_on.to(means.dtype))))
         if self.numbers is not None:
             real = summary[:, self.n_discrete - len(self.places) :]
             parts.append(real if soft else self.numbers.settle(real))
@@ -204,8 +252,8 @@ class Schema:
 
     def given_row(self, given: Mapping[Any, Any]) -> tuple[np.ndarray, Tensor]:
         """The codes and the states of one row that holds only these values."""
-        found = {str(column.name): i for i, column in enumerate(self.modelled)}
-        codes = np.full((1, len(found)), np.nan)
+        found = {str(column.name): i for i, column in enumerate(self.modelled)} if given else {}
+        codes = np.full((1, len(self.places)), np.nan)
         for name, value in given.items():
             if str(name) not in found:
                 raise ValueError(
@@ -216,11 +264,11 @@ class Schema:
                 raise ValueError(
                     f"given has {value!r} for {name!r}, whose values are {column.labels[:20]}."
                 )
-            code = coding.of_series([column], [pd.Series([value])])[0, 0]
+            code = coding.of_frame([column], pd.Series([value]).to_frame(), np.zeros(1, int))[0, 0]
             if column.type == "binary" and code not in (0, 1):
                 raise ValueError(f"given has {value!r} for {name!r}, which must be 0 or 1.")
             codes[0, found[str(name)]] = code
-        return codes, self.states(torch.from_numpy(self.checked(codes))).float()
+        return codes, self.states(torch.from_numpy(self.checked(codes)))
 
 
 def _sort_key(column: Column) -> tuple[int, int]:

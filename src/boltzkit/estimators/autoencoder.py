@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.rows import Source
+from ..data.source import Source
 from ..models import network as networks
+from ..models.machine import has_gaps
 from ..units import Gaussian, Layer
-from .inference import Decoder
 from .run import Run
+from .transformer import Decoder
 from .unrolled import Unrolled
 
 
@@ -49,17 +50,19 @@ class DBNAutoencoder(Unrolled, Decoder):
 
     def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         means = self._output_means(self._network.forward(hidden, first=self._depth))
-        return means, torch.full_like(means[0], torch.inf)
+        return means, means.new_full((means.shape[1],), torch.inf)
 
     def reconstruction_error(self, X: Any) -> np.ndarray:
         """Each row's squared error, summed over its known features as `encode` scales them."""
 
         def error(states: Tensor) -> Tensor:
             features = self._filled_features(states)
-            squares = (self._output_means(self._network.forward(features)) - features).square()
-            return (squares * self._schema.layer.per_column(~states.isnan())).sum(1)
+            squares = self._output_means(self._network.forward(features)).sub_(features).square_()
+            if has_gaps(states):
+                squares *= self._schema.layer.per_column(~states.isnan())
+            return squares.sum(1)
 
-        return self._map_states(X, error)
+        return self._map_states(X, error, sparse=False)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the mean reconstruction error, so that higher is better."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.rows import Rows
 from ..kernels import random
 from ..models import shapes
 from ..models.machine import Machine, pad_missing
@@ -39,7 +40,7 @@ class BoltzmannMachine(Undirected):
     @classmethod
     def from_parameters(cls, couplings: Any, bias: Any, **params: Any) -> Self:
         """A fitted model with energy -b.s - s'Js / 2. The last `n_hidden` units are hidden."""
-        couplings, bias = np.array(couplings, np.float32), np.array(bias, np.float32)
+        couplings, bias = parameters.array(couplings), parameters.array(bias)
         if bias.ndim != 1 or couplings.shape != bias.shape * 2:
             raise ValueError(
                 "couplings must be square, with a bias for each unit, but the shapes are "
@@ -102,7 +103,7 @@ class BoltzmannMachine(Undirected):
             raise ValueError("rule='pseudo_likelihood' needs n_hidden=0. Use rule='pcd'.")
         return self._chosen(rule)
 
-    def _untrained(self, means: Tensor) -> Machine:
+    def _untrained(self, means: shapes.Means) -> Machine:
         schema, n_hidden = self._schema, int(self.n_hidden)
         if real := [column.name for column in schema.modelled if column.type == "gaussian"]:
             raise ValueError(
@@ -136,7 +137,10 @@ class BoltzmannMachine(Undirected):
         means = self._trained.conditional.expect(
             machine.with_latent(states), 0, lambda x: x[:, -machine.n_latent :]
         )
-        return means.to(states.dtype)
+        return means.float()
+
+    def _sparse_states(self, rows: Rows) -> None:
+        """Inference here needs dense rows."""
 
     def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         machine = self._machine

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..data.codes import label_numbers
 from ..data.columns import MOST_STATED_CATEGORIES, plain
-from ..data.rows import Source
+from ..data.source import Source
 from ..kernels import random
 from ..learning import layerwise, tuning
 from ..learning.mixture import N_ROWS
@@ -26,9 +26,9 @@ from ..models.belief_net import BeliefNet
 from ..models.machine import pad_missing
 from ..units import Categorical, Layer
 from . import parameters
-from .inference import Sampler
 from .parameters import RandomState
 from .run import Run
+from .sampler import Sampler
 from .supervised import Supervised
 
 _LABEL_SMOOTHING = 0.02
@@ -122,7 +122,7 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
             layerwise.lifted(labelled, lower, self.settings_), typical, label.width
         )
         seed, (*_, below, above) = random.derive(self._seed, "top"), self._hidden_layers()
-        make = partial(shapes.restricted, below + label, above, data.means(), None, seed)
+        make = partial(shapes.restricted, below + label, above, data.means, None, seed)
         chosen = self._layer_choices()[-1] | {
             "activations": (None, None),
             "label_weight": float(self.label_weight),
@@ -147,7 +147,7 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
 
         def logits(states: Tensor) -> Tensor:
             below = self._network.forward(self._filled_features(states), last=self._depth - 1)
-            return head.to(below.dtype).forward(below)
+            return head.forward(below)
 
         return torch.from_numpy(self._map_states(X, logits))
 

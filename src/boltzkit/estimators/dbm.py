@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.rows import Source
+from ..data.source import Source
 from ..kernels import random
 from ..learning import layerwise, tuning
 from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES
 from ..models import shapes
-from ..models.machine import Machine
+from ..models.machine import Machine, States
 from ..sampling import mean_field
 from ..units import Layer
 from . import hidden as hidden_layers
@@ -57,13 +57,13 @@ class DBM(Undirected):
         rules = self._rules()
         return self._chosen("pcd" if self.pretrain else rules[0])
 
-    def _untrained(self, means: Tensor) -> Machine:
+    def _untrained(self, means: shapes.Means) -> Machine:
         return shapes.deep(
             self._schema.layer, self._hidden_layers(), means, random.derive(self._seed, "weights")
         )
 
     def _train(self, source: Source, run: Run, **targets: Any) -> None:
-        start = self._untrained(source.means())
+        start = self._untrained(source.means)
         if self.pretrain:
             chosen = [self._chosen(rule) for rule in self._rules()]
             stack, settings = layerwise.fit_stack(
@@ -83,7 +83,7 @@ class DBM(Undirected):
     def _places(self) -> list[slice]:
         """Each layer's columns within its side. Hidden layers are one block each."""
         machine = self._machine
-        hidden = machine.layers[1].blocks, machine.layers[0].after(machine.n_visible).blocks
+        hidden = machine.layers[1].blocks, machine.layers[0].split(machine.n_visible)[1].blocks
         sizes = [hidden[i % 2][i // 2].size for i in range(len(hidden[0]) + len(hidden[1]))]
         return shapes.deep_columns([self._schema.layer.width, *sizes])
 
@@ -111,22 +111,27 @@ class DBM(Undirected):
         return [self._public(first), *(bias.cpu().numpy().copy() for bias in rest)]
 
     @property
-    def _n_features_out(self) -> int:
-        return self._blocks()[-1].shape[1]
+    def _top(self) -> tuple[int, int]:
+        """The side of the top layer, on which it comes last, and its size."""
+        machine = self._machine
+        side = int(
+            len(machine.layers[1].blocks)
+            > len(machine.layers[0].blocks) - len(machine.visible.blocks)
+        )
+        return side, machine.layers[side].blocks[-1].size
 
-    def _hidden_means(self, states: Tensor) -> Tensor:
-        machine, places = self._machine.to(states.dtype), self._places()
-        means = mean_field.infer(
-            machine, machine.with_latent(states), self._trained.find_base().mean
-        ).means
-        return means[(len(places) - 1) % 2][:, places[-1]]
+    @property
+    def _n_features_out(self) -> int:
+        return self._top[1]
+
+    def _hidden_means(self, states: States) -> Tensor:
+        (side, size), start = self._top, self._trained.find_base().mean
+        return mean_field.infer(self._machine, states, start).means[side][:, -size:]
 
     def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        machine, places = self._machine, self._places()
-        clamps = hidden.new_full((len(hidden), machine.units.size), torch.nan)
-        last_of_side = machine.units.size if len(places) % 2 == 0 else machine.layers[0].size
-        clamps[:, last_of_side - hidden.shape[1] : last_of_side] = hidden
-        rows, other = (clamps[:, machine.span(side)] for side in (0, 1))
-        return mean_field.infer(machine, rows, self._trained.find_base().mean, other=other).means[
-            0
-        ], machine.precision
+        machine, (side, size) = self._machine, self._top
+        clamps = [hidden.new_full((len(hidden), x.size), torch.nan) for x in machine.layers]
+        clamps[side][:, -size:] = hidden
+        start, other = self._trained.find_base().mean, clamps[1] if side else None
+        means = mean_field.infer(machine, clamps[0], start, other=other).means[0]
+        return means, machine.precision

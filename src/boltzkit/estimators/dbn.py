@@ -7,18 +7,19 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ..data.rows import Source
+from ..data.source import Source
 from ..kernels import random
 from ..learning import layerwise
 from ..learning.trained import Trained, belief_sampler
 from ..likelihood import belief_bound
 from ..likelihood.estimate import Estimate
-from ..likelihood.marginal import log_marginals
+from ..likelihood.marginal import Region, log_marginals
 from ..models import network
 from ..models.activation import activate
 from ..models.belief_net import BeliefNet, upward_means
+from ..models.machine import has_gaps
 from . import parameters
-from .inference import Density
+from .density import Density
 from .run import Run
 from .stack import Stack
 
@@ -73,7 +74,7 @@ class DBN(Stack, Density):
         stack = [*self._net.down, self._top.machine]
         for machine, settings in zip(stack[::-1], self.settings_[::-1], strict=True):
             hidden = activate(
-                machine, 0, settings.activations[0], machine.field_of_features(1, hidden)
+                machine, 0, settings.activations[0], machine.field_of_features(1, hidden), True
             )
         return hidden, stack[0].precision
 
@@ -93,24 +94,26 @@ class DBN(Stack, Density):
         self._check_fitted()
         return self._top.log_partition()
 
-    def _log_marginals(
-        self, states: Tensor, variants: Tensor, log_scales: Tensor
-    ) -> tuple[Tensor, bool]:
+    def _log_marginals(self, states: Tensor, region: Region | None) -> tuple[Tensor, bool]:
         if not self._net.up:
-            return log_marginals(self._top.conditional, states, variants, log_scales)
+            return log_marginals(self._top.conditional, states, region)
         n_draws = parameters.whole("n_importance_draws", self.n_importance_draws, 1)
-        net, top = self._net.to(torch.float64), self._top.machine.to(torch.float64)
-        counters, guides = random.streams_of_rows(self._seed, states), states.clone()
-        if (gappy := states.isnan().any(1)).any():
-            guides[gappy] = self._first.conditional.draws(states[gappy], 0, 1)[:, 0].double()
+        variants, log_scales = region or Region(states[:, None], states.new_zeros(len(states), 1))
+        guides, gappy = states.clone(), states.isnan().any(1) if has_gaps(states) else None
+        if gappy is not None:
+            guides[gappy] = self._first.conditional.draws(states[gappy], 0, 1)[:, 0]
         # As many draws at once as fill a chunk, so that a single row is not slow.
         together, results = max(1, min(n_draws, 2**19 // (len(states) * self._widest))), []
-        streams = random.split(counters, n_draws).view(len(states), n_draws)
-        for draws in torch.arange(n_draws).split(together):
+        streams = random.split(random.streams_of_rows(self._seed, states), n_draws).view(
+            -1, n_draws
+        )
+        for draws in torch.arange(n_draws, device=states.device).split(together):
             which = draws % variants.shape[1]
-            rows, guide = variants[:, which].flatten(0, 1), guides.repeat_interleave(len(draws), 0)
-            guide = torch.where(rows.isnan(), guide, rows)
-            values = belief_bound.log_weights(net, top, rows, guide, streams[:, draws].flatten())
+            rows = guide = variants.index_select(1, which).flatten(0, 1)
+            if gappy is not None:
+                guide = torch.where(rows.isnan(), guides.repeat_interleave(len(draws), 0), rows)
+            counters = streams[:, draws].flatten()
+            values = belief_bound.log_weights(self._net, self._top.machine, rows, guide, counters)
             results.append(values.view(len(states), -1) + log_scales[:, which])
         return belief_bound.log_mean_exp(torch.cat(results, 1)), True
 

@@ -1,12 +1,16 @@
 """Estimators to and from model files."""
 
 import importlib
+from dataclasses import fields
 from typing import Any
+
+import torch
 
 from .. import storage
 from ..data.columns import Column
 from ..data.numbers import Numbers
 from ..data.schema import Schema
+from ..kernels import devices
 from ..learning.settings import Settings
 from ..learning.trained import Trained
 from ..likelihood.estimate import Estimate
@@ -46,17 +50,42 @@ _KINDS = (
 )
 
 
+_ON_DEVICE = BeliefNet, Machine, Mixture, Network, Trained
+
+
+def moved(value: Any, device: torch.device, seen: dict[int, Any]) -> Any:
+    """A fitted state with its models on this device. What was shared stays shared."""
+    if isinstance(value, dict):
+        return {key: moved(item, device, seen) for key, item in value.items()}
+    if isinstance(value, list):
+        return [moved(item, device, seen) for item in value]
+    if id(value) not in seen and isinstance(value, torch.Tensor):
+        seen[id(value)] = value.to(device)
+    elif id(value) not in seen and isinstance(value, _ON_DEVICE):
+        own = {field.name: getattr(value, field.name) for field in fields(value)}
+        seen[id(value)] = type(value)(**moved(own, device, seen))
+    return seen.get(id(value), value)
+
+
 def save(model: Any, state: dict[str, Any], path: storage.FilePath) -> None:
     kind = next(cls.__name__ for cls in type(model).__mro__ if cls.__name__ in _KINDS)
     given = {name: parameters.savable(value) for name, value in model.get_params().items()}
     storage.write(path, {"kind": kind, "parameters": given, "state": state}, RECORDS)
 
 
-def load(path: storage.FilePath) -> Any:
-    """Open a model or a checkpoint that `save` wrote. It comes back on the CPU."""
+def load(path: storage.FilePath, device: str | torch.device | None = None) -> Any:
+    """Open a model or a checkpoint that `save` wrote.
+
+    By default it goes to the device that it was saved from, or to the CPU if that is not here.
+    """
     content = storage.read(path, RECORDS)
     if content.get("kind") not in _KINDS:
         raise ValueError(f"{path} holds an unknown kind of model. Upgrade boltzkit.")
     model = getattr(importlib.import_module("boltzkit"), content["kind"])(**content["parameters"])
     model._restore(content["state"], path)
-    return model
+    if device is None:
+        try:
+            devices.resolve(device := model.device)
+        except ValueError:
+            device = "auto"
+    return model.to(device)

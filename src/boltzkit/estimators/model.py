@@ -17,9 +17,10 @@ from ..data import schema as schemas
 from ..data.columns import Label, Visible
 from ..data.containers import as_table, spans
 from ..data.order import RowOrder, check_weights
-from ..data.rows import Rows, Source
+from ..data.rows import Rows
 from ..data.schema import Schema
-from ..kernels import random
+from ..data.source import Source
+from ..kernels import devices, random
 from ..learning import ranks
 from ..storage import FilePath
 from . import files, parameters
@@ -72,6 +73,15 @@ class Model(BaseEstimator, ABC):
         if ranks.mine() == 0:
             files.save(self, {name: getattr(self, name) for name in names}, path)
 
+    @devices.explaining_memory
+    def to(self, device: str | torch.device) -> Self:
+        """Move the model, and any further training, to "cpu" or "cuda"."""
+        target = devices.resolve(device)
+        state = {name: getattr(self, name) for name in self._STATE if hasattr(self, name)}
+        self.__dict__.update(files.moved(state, target, {}), device=device)
+        self.__dict__.pop("_learner", None)
+        return self
+
     @property
     def history_(self) -> dict[str, list[Any]]:
         """Figures from training, a list each. `pandas.DataFrame(history_)` lays them out."""
@@ -100,12 +110,13 @@ class Model(BaseEstimator, ABC):
 
     def _check_parameters(self) -> None:
         """Refuse bad parameters before any data is read."""
-        parameters.chosen_settings(self.get_params())
-        parameters.device(self.device)
+        parameters.chosen_settings(vars(self))
+        devices.resolve(self.device)
 
     def _chosen(self, rule: str) -> dict[str, Any]:
-        return parameters.chosen_settings(self.get_params()) | {"rule": rule}
+        return parameters.chosen_settings(vars(self)) | {"rule": rule}
 
+    @devices.explaining_memory
     def _fit(self, journal: Journal | None, X: Any, sample_weight: Any, **targets: Any) -> Self:
         self._check_parameters()
         if self.checkpoint is not None:
@@ -138,7 +149,7 @@ class Model(BaseEstimator, ABC):
         order = self._order(table.shape[0], sample_weight)
         self._schema: Schema = schemas.infer(X, table, self.visible, order, partial)
         self._n_draws = 0
-        return Source(Rows(self._schema, table), order, parameters.device(self.device))
+        return Source(Rows(self._schema, table), order, devices.resolve(self.device))
 
     def _order(self, n_rows: int, sample_weight: Any, *purpose: int) -> RowOrder:
         weights = check_weights(sample_weight, n_rows)
@@ -194,11 +205,7 @@ def _fingerprint(source: Source, targets: dict[str, Any]) -> str:
         digest.update(np.nan_to_num(rows.codes(span).astype(float), nan=np.inf).tobytes())
     for extra in (source.order.weights, *targets.values()):
         if extra is not None:
-            digest.update(
-                pd.util.hash_array(
-                    np.ravel(extra.numpy() if isinstance(extra, torch.Tensor) else extra)
-                ).tobytes()
-            )
+            digest.update(pd.util.hash_array(np.ravel(extra)).tobytes())
     return digest.hexdigest()
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,6 +19,9 @@ Activation = str | tuple[str | None, str | None] | None
 
 HIDDEN_TYPES = ("auto", "binary", "spin", "gaussian", "relu")
 _LEAST = {"n_updates": 0, "batch_size": 1, "n_chains": 1, "n_sweeps": 1}
+_REALS = "learning_rate", "momentum", "l1", "l2"
+_OPTIONS = {"optimizer": OPTIMIZERS, "sampler": SAMPLERS, "centered": (True, False)}
+_SETTINGS = *_LEAST, *_REALS, *_OPTIONS
 _MOST_ROWS_AT_ONCE = 2**20
 
 
@@ -80,29 +83,23 @@ def activations(activation: Activation) -> Activations:
     return visible, hidden
 
 
-def chosen_settings(parameters: dict[str, Any]) -> dict[str, Any]:
+def chosen_settings(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The training settings that the user gave, checked. The rule is left to the caller."""
     given = {
         name: x
-        for name, x in parameters.items()
-        if not (x is None or (isinstance(x, str) and x == "auto"))
+        for name in _SETTINGS
+        if not ((x := parameters[name]) is None or (isinstance(x, str) and x == "auto"))
     }
     chosen: dict[str, Any] = {}
-    for name, least in _LEAST.items():
-        if name in given:
+    for name, x in given.items():
+        if name in _LEAST:
             most = _MOST_ROWS_AT_ONCE if name in ("batch_size", "n_chains") else math.inf
-            chosen[name] = whole(name, given[name], least, most)
-    for name in ("learning_rate", "momentum", "l1", "l2"):
-        if name in given:
+            chosen[name] = whole(name, x, _LEAST[name], most)
+        elif name in _REALS:
             below = 1 if name == "momentum" else math.inf
-            chosen[name] = number(name, given[name], zero=name != "learning_rate", below=below)
-    for name, options in (
-        ("optimizer", OPTIMIZERS),
-        ("sampler", SAMPLERS),
-        ("centered", (True, False)),
-    ):
-        if name in given:
-            chosen[name] = one_of(name, given[name], options)
+            chosen[name] = number(name, x, zero=name != "learning_rate", below=below)
+        else:
+            chosen[name] = one_of(name, x, _OPTIONS[name])
     return chosen
 
 
@@ -114,12 +111,10 @@ def seed(random_state: RandomState) -> int:
     return random.derive(whole("random_state", random_state, 0))
 
 
-def device(name: Any) -> torch.device:
-    if str(name) not in ("auto", "cpu"):
-        raise ValueError(
-            f"device={name!r} is not supported: there is no GPU back end yet. Use 'cpu'."
-        )
-    return torch.device("cpu")
+def array(values: Any) -> np.ndarray:
+    """A float32 copy of an array or a tensor."""
+    is_tensor = isinstance(values, torch.Tensor)
+    return np.array(values.detach().float().cpu().numpy() if is_tensor else values, np.float32)
 
 
 def savable(value: Any) -> Any:

@@ -12,7 +12,7 @@ from ..learning import defaults
 from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES
 from ..models import shapes
 from ..models.activation import activate
-from ..models.machine import Machine
+from ..models.machine import Machine, States, has_gaps
 from . import hidden as hidden_layers
 from . import parameters
 from .parameters import HIDDEN_TYPES, Activation
@@ -46,7 +46,7 @@ class RBM(Undirected):
         cls, weights: Any, visible_bias: Any, hidden_bias: Any, **params: Any
     ) -> Self:
         """A fitted model with energy -a.v - b.h - v'Wh. The units are binary by default."""
-        weights, a, b = (np.array(x, np.float32) for x in (weights, visible_bias, hidden_bias))
+        weights, a, b = (parameters.array(x) for x in (weights, visible_bias, hidden_bias))
         if weights.ndim != 2 or not weights.size or (a.shape + b.shape) != weights.shape:
             raise ValueError(
                 f"weights must be visible by hidden, with a bias for each unit, but the shapes "
@@ -80,7 +80,7 @@ class RBM(Undirected):
             )
         return self._chosen(rule) | {"activations": parameters.activations(self.activation)}
 
-    def _untrained(self, means: Tensor) -> Machine:
+    def _untrained(self, means: shapes.Means) -> Machine:
         schema, visible = self._schema, self._schema.layer
         size = int(self.n_hidden or defaults.n_hidden(visible.width))
         shapes.check_size(visible.width, size)
@@ -98,23 +98,18 @@ class RBM(Undirected):
     def _n_features_out(self) -> int:
         return self._machine.layers[1].size
 
-    def _hidden_means(self, states: Tensor) -> Tensor:
-        machine, gappy = self._machine.to(states.dtype), states.isnan().any(1)
-        name, has_gaps = self.settings_.activations[1], bool(gappy.any())
-        if has_gaps and name is not None:
-            return activate(
-                machine, 1, name, machine.field_of_features(0, self._filled_features(states))
-            )
-        means = activate(
-            machine, 1, name, machine.field(0, states.nan_to_num() if has_gaps else states)
-        )
-        if has_gaps:
-            means[gappy] = self._trained.conditional.expect(states[gappy], 1, torch.clone).to(
-                means.dtype
-            )
+    def _hidden_means(self, states: States) -> Tensor:
+        machine, name = self._machine, self.settings_.activations[1]
+        if not has_gaps(states):
+            return activate(machine, 1, name, machine.field(0, states), overwrite=True)
+        if name is not None:
+            field = machine.field_of_features(0, self._filled_features(states))
+            return activate(machine, 1, name, field)
+        means, gappy = machine.mean(1, machine.field(0, states.nan_to_num())), states.isnan().any(1)
+        means[gappy] = self._trained.conditional.expect(states[gappy], 1, torch.clone).float()
         return means
 
     def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         machine = self._machine
         field = machine.field_of_features(1, hidden)
-        return activate(machine, 0, self.settings_.activations[0], field), machine.precision
+        return activate(machine, 0, self.settings_.activations[0], field, True), machine.precision

@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array
 from torch import nn
 
-from ..data.rows import Source
+from ..data.source import Source
 from ..units import Gaussian, Layer
 from .run import Run
 from .supervised import Supervised

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from ..data.rows import Source
+from ..data.source import Source
 from ..kernels import random
 from ..learning import layerwise
 from ..learning.learner import Data, MachineLearner
@@ -23,9 +23,9 @@ from ..models.machine import Machine
 from ..units import Layer
 from . import hidden as hidden_layers
 from . import parameters
-from .inference import Transformer
 from .parameters import HIDDEN_TYPES, Activation
 from .run import Run
+from .transformer import Transformer
 
 _WAKE_SLEEP_SLOWER = 5  # than greedy training, whose result it must not wash away
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..data.columns import plain
 from ..data.containers import as_table, stacked
 from ..data.order import check_weights
-from ..data.rows import Source
+from ..data.source import Source
 from ..models import network as networks
 from ..models.network import Network
 from ..units import Layer

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -12,25 +12,28 @@ import torch
 from torch import Tensor
 
 from ..data import output
-from ..data.containers import as_table
-from ..data.rows import Source
+from ..data.containers import as_table, holds_sequences, singles
+from ..data.source import Source
 from ..kernels import random
+from ..kernels.cpu.survey import survey
+from ..kernels.devices import explaining_memory, upload
 from ..learning import defaults, ranks, tuning
-from ..learning.gaps import Filler
 from ..learning.learner import MachineLearner
-from ..learning.loop import DivergenceError, Stage
-from ..learning.settings import RECONSTRUCTION_RULES, Settings
+from ..learning.loop import DivergenceError
+from ..learning.settings import Settings
 from ..learning.trained import Trained
 from ..likelihood import pseudo
 from ..likelihood.estimate import Estimate
-from ..likelihood.marginal import log_marginals
-from ..models.machine import Machine
-from ..models.shapes import fix_gauge
+from ..likelihood.marginal import Region, log_marginals
+from ..models import shapes
+from ..models.machine import Machine, States, has_gaps
 from ..sampling import gibbs
 from . import parameters
-from .inference import Density, collect
+from .chunks import collect
+from .density import Density
 from .parameters import RandomState
-from .run import Journal, Run
+from .passes import one_pass
+from .run import Run
 
 
 class Undirected(Density):
@@ -40,7 +43,7 @@ class Undirected(Density):
     settings_: Settings
 
     @abstractmethod
-    def _untrained(self, means: Tensor) -> Machine:
+    def _untrained(self, means: shapes.Means) -> Machine:
         """A machine for `_schema`, whose visible features have these means."""
 
     @abstractmethod
@@ -52,10 +55,9 @@ class Undirected(Density):
         self._choices()
 
     def _train(self, source: Source, run: Run, **targets: Any) -> None:
-        means = source.means()
         self._trained, self.settings_ = tuning.fit_machine(
             "Training",
-            lambda: self._untrained(means),
+            lambda: self._untrained(source.means),
             self._choices(),
             source,
             run,
@@ -80,6 +82,7 @@ class Undirected(Density):
     def _widest(self) -> int:
         return self._machine.units.width
 
+    @explaining_memory
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows at a constant rate. The first call fixes the column types."""
         self._check_parameters()
@@ -87,7 +90,7 @@ class Undirected(Density):
             fresh = copy.copy(self)
             fresh._seed, fresh._history = ranks.agree(parameters.seed(self.random_state)), []
             source = fresh._first_source(X, sample_weight, partial=True)
-            fresh._trained = Trained(fresh._untrained(source.means()), fresh._seed)
+            fresh._trained = Trained(fresh._untrained(source.means), fresh._seed)
             fresh._one_pass(source)
             self._adopt(fresh)
             self._learner: MachineLearner = fresh._learner
@@ -108,44 +111,23 @@ class Undirected(Density):
         return self
 
     def _one_pass(self, source: Source) -> None:
-        machine, chosen, history = self._trained.machine, self._choices(), self._history
-        seen = history[-1].get("rows_seen", 0) if history else 0
-        settings = defaults.settings(machine, seen + source.evidence, {"batch_size": 64} | chosen)
-        n_updates = -(-source.n_rows // settings.batch_size)
-        size = -(-source.n_rows // n_updates)
-        if "learning_rate" not in chosen:  # The rate never falls, and few rows are noisy.
-            settings = replace(
-                settings,
-                learning_rate=settings.learning_rate / 2 * (size / settings.batch_size) ** 0.5,
-            )
-        # Jumps need a map of the modes of all the data, which one chunk cannot give.
-        settings = replace(settings, n_updates=n_updates, sampler="gibbs")
-        learner = self.__dict__.get("_learner")
-        if learner is None or not learner.can_continue_with(settings):
-            learner = MachineLearner(
-                machine, settings, source, random.derive(self._seed, len(history))
-            )
-            learner.start_chains_at(self._trained.chains)
-        learner.continue_with(settings, Filler(machine, source.gaps_a_row, source.n_rows))
-        batches = source.batches(size, redraw=settings.rule not in RECONSTRUCTION_RULES)
-        run = Run(Journal(self._seed, "", ranks.count()), self.verbose, None)
-        with learner.undoing_failure():
-            run.train(
-                Stage("One pass", learner, batches, n_updates, settings.learning_rate, decay=False)
-            )
-        fix_gauge(machine)
-        history.append(run.journal.history[-1] | {"rows_seen": seen + source.evidence})
-        self._learner, self.settings_ = learner, settings
-        self._trained = Trained(machine, self._seed, chains=learner.chains)
+        learner = one_pass(
+            self._trained, self.__dict__.get("_learner"), self._choices(), source, self._history,
+            self.verbose,
+        )  # fmt: skip
+        self._learner, self.settings_ = learner, learner.settings
+        self._trained = Trained(learner.machine, self._trained.seed, chains=learner.chains)
 
     def log_partition(self) -> Estimate:
         """log Z, computed on first use and kept until the model is trained again."""
         return self._bottom.log_partition()
 
-    def _log_marginals(
-        self, states: Tensor, variants: Tensor, log_scales: Tensor
-    ) -> tuple[Tensor, bool]:
-        return log_marginals(self._trained.conditional, states, variants, log_scales)
+    @property
+    def _has_closed_form(self) -> bool:
+        return not self._machine.n_latent
+
+    def _log_marginals(self, states: States, region: Region | None) -> tuple[Tensor, bool]:
+        return log_marginals(self._trained.conditional, states, region)
 
     def _sampler(
         self, given: Tensor, temperature: float, n_sweeps: int, **condition: Any
@@ -156,38 +138,48 @@ class Undirected(Density):
         """The visible states after that many Gibbs sweeps from each row of `X`."""
         rows, machine, schema = self._rows(X), self._machine, self._schema
         n_sweeps = parameters.whole("n_sweeps", n_sweeps, 0)
-        seed, parts, done = self._fresh_seed(random_state), [], 0
-        for codes in rows.chunks(self._widest // 4):
-            counters = random.streams(seed, len(codes), done)
-            start = schema.states(codes, counters).float().to(machine.device)
-            chains = gibbs.init(machine, start, counters.to(machine.device), clamp=True)
-            if machine.n_latent or start.isnan().any():  # What the row lacks must first suit it.
-                gibbs.burn_in(machine, chains, 50)
-            gibbs.run(machine, gibbs.Chains(chains.states, chains.counters), n_sweeps)
-            parts.append(schema.decode(chains.states[:, : machine.n_visible]))
-            done += len(codes)
-        return output.present(schema, collect(len(rows), parts), like=rows.table)
+        counters = random.streams(self._fresh_seed(random_state), len(rows))
+
+        def parts() -> Iterator[np.ndarray]:
+            done = 0
+            for codes in rows.chunks(self._widest // 4):
+                own, done = counters[done : done + len(codes)], done + len(codes)
+                start, own = (upload(x, machine.device) for x in (schema.states(codes, own), own))
+                if machine.n_latent or has_gaps(start):  # What the row lacks must first suit it.
+                    chains = gibbs.init(machine, start, own, clamp=True)
+                    gibbs.burn_in(machine, chains, 50)
+                    chains.free = None
+                else:
+                    chains = gibbs.start_at(machine, start, own)
+                gibbs.run(machine, chains, n_sweeps)
+                yield schema.decode(chains.states[:, : machine.n_visible])
+
+        return output.present(schema, collect(len(rows), parts()), like=rows.table)
 
     def _closed_form(
-        self, what: str, X: Any, formula: Callable[[Machine, Tensor, Tensor], Tensor]
+        self, what: str, X: Any, formula: Callable[[Machine, States], Tensor], sparse: bool = False
     ) -> np.ndarray:
-        rows, machine = self._rows(X), self._machine.to(torch.float64)
-        if machine.n_latent or rows.gaps_a_row is not None:
-            cause = "this model's hidden units" if machine.n_latent else "rows with missing values"
-            raise ValueError(f"{what} has no closed form for {cause}. Use score_samples.")
-        chunks = (codes.double() for codes in rows.chunks(self._widest))
-        return collect(
-            len(rows),
-            (formula(machine, x, self._schema.states(x).to(machine.device)) for x in chunks),
-        )
+        """`formula` gives log densities of states. With `sparse`, it also takes CSR matrices."""
+        rows, machine, schema = self._rows(X), self._machine, self._schema
+
+        def of_chunk(codes: Any) -> Tensor:
+            if machine.n_latent or has_gaps(codes):
+                cause = (
+                    "this model's hidden units" if machine.n_latent else "rows with missing values"
+                )
+                raise ValueError(f"{what} has no closed form for {cause}. Use score_samples.")
+            states = schema.states(codes)
+            values = formula(machine, upload(states, machine.device))
+            return (
+                values if schema.numbers is None else values.cpu() + schema.log_scale(codes, states)
+            )
+
+        chunks = sparse and self._has_closed_form and self._sparse_states(rows)
+        return collect(len(rows), map(of_chunk, chunks or rows.chunks(self._widest // 2)), float)
 
     def free_energy(self, X: Any) -> np.ndarray:
         """Minus the unnormalised log-likelihood of each row."""
-
-        def formula(machine: Machine, codes: Tensor, states: Tensor) -> Tensor:
-            return -machine.log_marginal(states).cpu() - self._schema.log_scale(codes, states.cpu())
-
-        return self._closed_form("free_energy", X, formula)
+        return -self._closed_form("free_energy", X, Machine.log_marginal, sparse=True)
 
     def pseudo_log_likelihood(self, X: Any) -> np.ndarray:
         """For each row, the sum over all columns of log p(its value | the other columns)."""
@@ -195,7 +187,7 @@ class Undirected(Density):
         return self._closed_form(
             "pseudo_log_likelihood",
             X,
-            lambda machine, _, states: pseudo.pseudo_log_likelihood(machine, self._whole(states)),
+            lambda machine, states: pseudo.pseudo_log_likelihood(machine, self._whole(states)),
         )
 
     def mutation_scores(self, row: Any) -> pd.DataFrame:
@@ -206,20 +198,24 @@ class Undirected(Density):
         self._require_discrete("mutation_scores")
         if isinstance(row, pd.Series):
             row = pd.DataFrame([row])
-        table = as_table(row if np.ndim(row) == 2 else [row])
+        table = as_table(
+            row if np.ndim(row) == 2 or (holds_sequences(row) and len(row) == 1) else [row]
+        )
         if table.shape[0] != 1:
             raise ValueError(f"mutation_scores takes one row, but got {table.shape[0]}.")
 
-        def changes(machine: Machine, _: Tensor, states: Tensor) -> Tensor:
+        def changes(machine: Machine, states: Tensor) -> Tensor:
             return torch.cat(
                 [x.flatten(1) for x in pseudo.single_changes(machine, self._whole(states))], 1
             )
 
-        values = iter(self._closed_form("mutation_scores", table, changes)[0])
-        columns = self._schema.modelled
-        scores = [{label: next(values) for label in column.values} for column in columns]
-        frame = pd.DataFrame(scores, [column.name for column in columns])
-        return frame.iloc[self._schema.places.argsort()]
+        changed, schema = self._closed_form("mutation_scores", table, changes)[0], self._schema
+        names = [column.name for column in schema.modelled]
+        if schema.is_uniform:
+            return pd.DataFrame(changed.reshape(len(names), -1), names, schema.columns[0].values)
+        values = iter(changed)
+        scores = [{label: next(values) for label in column.values} for column in schema.modelled]
+        return pd.DataFrame(scores, names).iloc[schema.in_users_order]
 
     def _require_discrete(self, what: str) -> None:
         self._check_fitted()
@@ -230,7 +226,7 @@ class Undirected(Density):
 
     @staticmethod
     def _whole(states: Tensor) -> Tensor:
-        if states.frac().any():
+        if survey(singles(states.cpu().numpy())).has_fractions:
             raise ValueError("This needs bits, not probabilities. Draw or round them first.")
         return states
 
@@ -247,7 +243,7 @@ class Undirected(Density):
             raise ValueError("The parameters must be finite numbers.")
         self._seed = parameters.seed(0 if self.random_state is None else self.random_state)
         source = self._first_source(np.full((1, n_visible), -1.0 if kind == "spin" else 0.0), None)
-        machine = self._untrained(source.means())
+        machine = self._untrained(source.means)
         machine.weights.copy_(torch.from_numpy(weights))
         machine.bias.copy_(torch.from_numpy(bias))
         if machine.mask is not None and machine.weights[~machine.mask].any():

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-import torch
 from torch import Tensor
 
-from ..data.rows import Source
+from ..data.source import Source
 from ..learning import defaults
 from ..learning.backprop import Backprop, BackpropLearner
 from ..learning.gaps import Filler
@@ -108,4 +107,4 @@ class Unrolled(Stack):
         return self._network.forward(self._filled_features(states), last=self._depth)
 
     def _output_means(self, field: Tensor) -> Tensor:
-        return self._network.output.mean(field, torch.ones_like(field[0]))
+        return self._network.output.mean(field, None, overwrite=True)

@@ -1,6 +1,7 @@
 """The door to the kernels: a weight matrix, with the forms of it that they need."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,43 +9,27 @@ from torch import Tensor
 
 from . import random
 from .cpu import job, lateral, products, sweep
-from .cpu.events import pack
-from .layout import CATEGORICAL, GAUSSIAN, RELU, Layout, Path
+from .cpu.packing import pack
+from .devices import has_triton
+from .layout import GAUSSIAN, Layout, Path, plain_layout
+from .products import product, suits_kernels
 
-# Adding rows beats a dense product below this share of nonzero features...
-_DENSITY = 0.25
-# ...once there are enough multiply-adds to pay for packing the matrix.
-_FEWEST_ROWS, _LEAST_WORK = 8, 2**20
-# Every real-valued unit changes in every sweep, so a dense product suits a big layer of them.
-_MOST_DENSE_WEIGHTS = 2**19
-
-
-def _on_cpu(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float32
-
-
-def is_sparse(layout: Layout, states: Tensor, n_outputs: int) -> bool:
-    """Whether the sparse products are the faster way to multiply by these states."""
-    width = int(layout.starts[-1])
-    if not _on_cpu(states) or len(states) < _FEWEST_ROWS:
-        return False
-    if layout.blocks[:, 0].max() >= CATEGORICAL and states.shape[1] < _DENSITY * width:
-        return True
-    if len(states) * width * n_outputs < _LEAST_WORK:
-        return False
-    some = states.numpy()[:: len(states) // _FEWEST_ROWS]
-    return bool(np.count_nonzero(some != 0) < _DENSITY * len(some) * width)
-
-
-correlate = products.correlate
+_MOST_GPU_CATEGORIES = 256  # a unit's columns must fit in one tile
 
 
 class Coupling:
-    """Weights that do not change while this object lives."""
+    """Weights that do not change while this object lives.
+
+    On the CPU, a row's product has the same bits in any batch.
+    """
 
     def __init__(self, weights: Tensor) -> None:
-        self.weights = weights
+        self.weights, self.has_cpu_kernels = weights, suits_kernels(weights)
         self._lateral: tuple[np.ndarray, ...] | None = None
+        self._sweeper: Any = None
+
+    def __reduce__(self) -> tuple[type, tuple[Tensor]]:
+        return Coupling, (self.weights,)
 
     @cached_property
     def _up(self) -> np.ndarray:
@@ -54,15 +39,25 @@ class Coupling:
     def _down(self) -> np.ndarray:
         return pack(self.weights, transpose=True)
 
-    def fields(self, layout: Layout, states: Tensor, bias: Tensor, side: int) -> Tensor:
-        """The field that sparse states of layer `side` give the other layer."""
-        return products.fields(layout, states, self._down if side else self._up, bias)
+    def fields(self, layout: Layout, states: Any, start: Tensor, side: int) -> Tensor:
+        """For states of layer `side` on the CPU: a tensor, or a CSR matrix of bits."""
+        tiles = self._down if side else self._up
+        if isinstance(states, Tensor):
+            return torch.from_numpy(products.fields(layout, states.numpy(), tiles, start.numpy()))
+        return torch.from_numpy(products.fields_of_sparse(states, tiles, start.numpy()))
+
+    def product(self, features: Any, start: Tensor, side: int = 0) -> Tensor:
+        """As `products.product`, with the weights transposed for side 1."""
+        if self.has_cpu_kernels:
+            return self.fields(plain_layout(features.shape[1]), features, start, side)
+        return product(features, self.weights.T if side else self.weights, start)
 
     def can_sweep(self, layout: Layout) -> bool:
-        kinds, n_units = layout.blocks[:, 0], layout.blocks[:, 2] - layout.blocks[:, 1]
-        mostly_real = 2 * n_units[kinds == GAUSSIAN].sum() > layout.starts[-1]
-        too_dense = mostly_real and self.weights.numel() > _MOST_DENSE_WEIGHTS
-        return _on_cpu(self.weights) and RELU not in kinds and not too_dense
+        if self.weights.is_cpu:
+            return self.has_cpu_kernels
+        # Real values would lose precision in float16, or overflow it.
+        is_discrete = layout.blocks[:, 0].max() < GAUSSIAN
+        return is_discrete and np.diff(layout.starts).max() <= _MOST_GPU_CATEGORIES and has_triton()
 
     def sweep(
         self, layout: Layout, edges: np.ndarray, bias: Tensor, precision: Tensor,
@@ -70,6 +65,13 @@ class Coupling:
         n_sweeps: int, first_side: int, overshoot: float,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """Advance the states and counters in place. Returns the fields and the log-weights."""
+        if not self.weights.is_cpu:
+            from .cuda.sweeps import Sweeper
+
+            self._sweeper = self._sweeper or Sweeper(self.weights, layout, edges)
+            result = self._sweeper.sweep(bias, states, counters, free, path, n_sweeps, first_side)
+            random.advance(counters, n_sweeps)
+            return result
         one_layer = len(edges) == 2
         n_tasks, work = job.prepare(
             layout, edges, bias, precision, self._up, self._up if one_layer else self._down,
@@ -81,4 +83,5 @@ class Coupling:
         else:
             sweep.sweep_layers(n_tasks, tuple(work))
         random.advance(counters, n_sweeps)
-        return torch.from_numpy(work.fields[:, : len(bias)]), torch.from_numpy(work.log_weights)
+        fields = work.fields[:, : bias.shape[0]]
+        return torch.from_numpy(fields), torch.from_numpy(work.log_weights)

@@ -1,5 +1,6 @@
 """How a kernel is told about units and temperatures."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,12 @@ class Layout(NamedTuple):
 
     blocks: np.ndarray  # int64 rows of (kind, first unit, one past the last unit)
     starts: np.ndarray  # int64: the first field column of each unit, then the total width
+
+
+@lru_cache(maxsize=64)
+def plain_layout(width: int, kind: int = BINARY) -> Layout:
+    """Of like units that have one column each."""
+    return Layout(np.array([[kind, 0, width]], np.int64), np.arange(width + 1, dtype=np.int64))
 
 
 class Path(NamedTuple):

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from .cpu import random as cpu
+from .cpu import units
+from .devices import CPU, has_triton
 from .hashing import BITS, SPLITMIX, STEP, UNIT_MIX, UNIT_STEP
+from .layout import GAUSSIAN, plain_layout
 
 _WORD = 2**32 - 1
 
@@ -35,6 +38,8 @@ def derive(seed: int, *purpose: str | int) -> int:
 
 def streams(seed: int, count: int, first: int = 0, device: torch.device | None = None) -> Tensor:
     """The counters of the streams numbered from `first`. Each starts at a random place."""
+    if device is None or device == CPU:
+        return cpu.streams(seed, first, count)
     return _mix(torch.arange(first, first + count, device=device) * _signed(STEP) + seed)
 
 
@@ -50,13 +55,14 @@ def streams_of_rows(seed: int, rows: Tensor) -> Tensor:
     return _mix(words + streams(seed, rows.shape[1], device=rows.device)).sum(1)
 
 
-def ahead(counters: Tensor, n_draws: Tensor) -> Tensor:
-    """The counters as they will be after `n_draws`."""
-    return counters + n_draws * _signed(STEP)
+def ahead(counters: Tensor, n_draws: np.ndarray) -> Tensor:
+    """Counters on the host as they will be after each number of draws, end to end."""
+    return torch.from_numpy((counters.numpy() + n_draws[:, None] * _signed(STEP)).ravel())
 
 
 def advance(counters: Tensor, n_draws: int = 1) -> None:
-    counters += _signed(n_draws * STEP)
+    own = counters.numpy() if counters.is_cpu else counters  # NumPy starts sooner.
+    own += _signed(n_draws * STEP)
 
 
 def plain_uniform(counters: Tensor, width: int) -> Tensor:
@@ -70,10 +76,21 @@ def plain_uniform(counters: Tensor, width: int) -> Tensor:
 
 def uniform(counters: Tensor, width: int) -> Tensor:
     """A row of numbers in (0, 1) from each stream, which moves on by one draw."""
-    numbers = (cpu.uniform if counters.is_cpu else plain_uniform)(counters, width)
+    if counters.is_cpu:
+        numbers = cpu.uniform(counters, width)
+    elif has_triton():
+        from .cuda import random as cuda
+
+        numbers = cuda.uniform(counters, width)
+    else:
+        numbers = plain_uniform(counters, width)
     advance(counters)
     return numbers
 
 
 def normal(counters: Tensor, width: int) -> Tensor:
-    return torch.special.ndtri(uniform(counters, width))
+    u = uniform(counters, width)
+    if not u.is_cpu:
+        return torch.special.ndtri(u)
+    standard = np.zeros((1, width), np.float32), np.ones(width, np.float32)
+    return torch.from_numpy(units.draw(plain_layout(width, GAUSSIAN), *standard, u.numpy()))

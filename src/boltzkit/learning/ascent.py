@@ -1,30 +1,22 @@
 """Apply a rule's direction to a machine: centring, penalties and the optimiser."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.graphs import Graphs
+from ..kernels.products import add_transpose
 from ..models.machine import Machine
 from . import ranks
-from .optimizers import Optimizer
+from .optimizers import Optimizer, Rate
 from .preconditioner import UPDATES_A_REFRESH, Damping
 from .real_units import RealUnits
+from .rule import Direction
 from .settings import Settings
 
 OFFSET_RATE = 0.05
-
-
-class Direction(NamedTuple):
-    """Mean ascent directions over this rank's rows. The tensors may be overwritten."""
-
-    weights: Tensor
-    bias: Tensor
-    means: Tensor  # of the features under the data
-    activity: Callable[[int], Tensor]  # the features of a layer under the data, a row each
-    squares: Tensor | None = None  # of the first layer's squared features, to learn variances
 
 
 def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -44,7 +36,7 @@ class Ascent:
         self.offsets = machine.units.mean(machine.bias, machine.precision).clone()
         self.left, self.right = machine.columns(0), machine.columns(machine.opposite(0))
         self.real = None if machine.layers[0].is_discrete else RealUnits(machine, self.offsets)
-        visible = machine.units.before(machine.n_visible)
+        visible = machine.visible
         self.lowest, self.highest = (
             x.to(machine.device) for x in visible.mean_range(settings.smoothing)
         )
@@ -55,6 +47,7 @@ class Ascent:
             name: Optimizer(like, settings.optimizer, settings.momentum)
             for name, like in likes.items()
         }
+        self.graphs = Graphs(machine.device)
         self.dampings = [
             Damping(layer.width, random.derive(seed, "damping", side), machine.device)
             for side, layer in enumerate(machine.layers)
@@ -70,10 +63,21 @@ class Ascent:
             state |= prefixed(f"damping{side}", damping.state())
         return state | {"offsets": self.offsets}
 
-    def apply(self, number: int, direction: Direction, rate: Tensor) -> None:
+    def apply(self, number: int, direction: Direction, rate: float) -> None:
         weights, bias, means, activity, squares = direction
-        real, stretch = self.real, None
         ranks.average(weights, bias, means, *([] if squares is None else [squares]))
+        if self.dampings and number % UPDATES_A_REFRESH == 0:
+            self._observe(activity)
+        if self.real is not None and self.real.are_coupled:  # Their decompositions use the host.
+            self._step(weights, bias, means, squares, rate)
+        else:
+            self.graphs.run(self._step, weights, bias, means, squares, rate)
+        self.machine.weights_changed()
+
+    def _step(
+        self, weights: Tensor, bias: Tensor, means: Tensor, squares: Tensor | None, rate: Rate
+    ) -> None:
+        real, stretch = self.real, None
         self.offsets.lerp_(means, OFFSET_RATE)
         if real is not None and squares is not None:
             stretch = real.stretch_direction(weights, bias, squares)
@@ -81,8 +85,6 @@ class Ascent:
         if self.settings.smoothing:  # Else the bias of a state that no row has falls for ever.
             seen = self.offsets[: len(self.lowest)]
             bias[: len(seen)] += seen.clamp(self.lowest, self.highest) - seen
-        if self.dampings and number % UPDATES_A_REFRESH == 0:
-            self._observe(activity)
 
         self._rescale(weights, bias)
         weight_step, size = self._weight_step(weights, rate)
@@ -96,7 +98,6 @@ class Ascent:
             if stretch is not None:
                 real.stretch(self.optimizers["stretch"].step(stretch) * rate)
             real.keep_normalisable()
-        self.machine.weights_changed()
 
     def _centre_and_penalise(self, weights: Tensor, bias: Tensor) -> None:
         settings, offsets, left, right = self.settings, self.offsets, self.left, self.right
@@ -128,7 +129,7 @@ class Ascent:
         if self.machine.mask is not None:
             weights *= self.machine.mask
 
-    def _weight_step(self, direction: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
+    def _weight_step(self, direction: Tensor, rate: Rate) -> tuple[Tensor, Tensor]:
         """A matrix and a factor, whose product is the step."""
         step = self.optimizers["weights"].step(direction)
         if self.dampings:  # The damped direction, at the length of the scaled step.
@@ -138,9 +139,10 @@ class Ascent:
             if self.machine.mask is not None:
                 step *= self.machine.mask
             rate = rate * length / (_norm(step) + 1e-20)
+        size = torch.as_tensor(rate, dtype=step.dtype)
         if self.machine.is_lateral:  # Rounding must not make the couplings asymmetric.
-            return step + step.T, rate / 2
-        return step, rate
+            return add_transpose(step), size / 2
+        return step, size
 
     def _move(self, weight_step: Tensor, size: Tensor, bias_step: Tensor) -> None:
         machine, offsets = self.machine, self.offsets

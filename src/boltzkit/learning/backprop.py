@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.graphs import Graphs
+from ..kernels.products import product
+from ..models import activation
 from ..models.network import Network
 from . import ranks
-from .ascent import prefixed
 from .loop import Batch, DivergenceError, Measures
-from .optimizers import Optimizer
+from .optimizers import Optimizer, Rate
 
 _PATIENCE = 20  # measures with no gain, of a hundred in a run
 _EPSILON = 1e-8  # the gradients of deep layers are far smaller than a machine's
@@ -45,45 +47,57 @@ class BackpropLearner:
         self, network: Network, settings: Backprop,
         examples: Callable[[Batch], tuple[Tensor, Tensor]], held_out: tuple[Tensor, Tensor] | None,
     ) -> None:  # fmt: skip
-        self.network, self.settings, self.examples, self.held_out = (
-            network,
-            settings,
-            examples,
-            held_out,
+        self.network, self.settings = network, settings
+        self.examples, self.held_out = examples, held_out
+        # All parameters lie end to end, so that one pass over memory steps them all.
+        self.flat = torch.cat([x.flatten() for x in (*network.weights, *network.biases)])
+        self.direction = torch.empty_like(self.flat)
+        self.optimizer = Optimizer(self.flat, settings.optimizer, settings.momentum, _EPSILON)
+        self._parameters, self._directions = self._parts(self.flat), self._parts(self.direction)
+        self.best = self.flat.clone() if held_out else self.flat
+        self.record = torch.tensor([math.inf, 0], dtype=torch.float64)  # best loss, measures since
+        self._last, self._graphs = (torch.empty(0), torch.empty(0)), Graphs(self.flat.device)
+
+    def _parts(self, flat: Tensor) -> list[Tensor]:
+        """Views of each layer's weights, then of each layer's biases."""
+        likes = *self.network.weights, *self.network.biases
+        return list(map(Tensor.view_as, flat.split([x.numel() for x in likes]), likes))
+
+    def _find_direction(self, inputs: Tensor, targets: Tensor, counters: Tensor) -> None:
+        names, dropout, n = (
+            self.network.activations,
+            self.settings.dropout,
+            len(self.network.weights),
         )
-        self.parameters = [*network.weights, *network.biases]
-        self.optimizers = [
-            Optimizer(x, settings.optimizer, settings.momentum, _EPSILON) for x in self.parameters
-        ]
-        self.best = [x.clone() for x in self.parameters] if held_out else []
-        self.record = torch.tensor(
-            [math.inf, 0], dtype=torch.float64
-        )  # the best loss, and measures since
-        self._last = torch.empty(0), torch.empty(0)
-
-    def update(self, number: int, batch: Batch, rate: Tensor) -> None:
-        network, settings = self.network, self.settings
-        inputs, targets = self.examples(batch)
-        if settings.smoothing:
-            targets = targets * (1 - settings.smoothing) + settings.smoothing / targets.shape[1]
-
-        def drop(x: Tensor) -> Tensor:
-            kept = random.uniform(batch.counters, x.shape[1]).gt_(settings.dropout)
-            return x * kept.div_(1 - settings.dropout)
-
-        leaves, n = [x.detach().requires_grad_() for x in self.parameters], len(network.weights)
-        with torch.enable_grad():
-            tracked = Network(leaves[:n], leaves[n:], network.activations, network.output)
-            field = tracked.forward(inputs, between=drop if settings.dropout else None)
+        if smoothing := self.settings.smoothing:
+            targets = targets.mul(1 - smoothing).add_(smoothing / targets.shape[1])
+        values, hidden = [inputs], []
+        for i in range(n):
+            field = product(values[i], self._parameters[i], self._parameters[n + i])
+            if i + 1 < n:
+                output, kept = activation.apply(names[i], field), None
+                if dropout:
+                    kept = random.uniform(counters, field.shape[1]).gt_(dropout).div_(1 - dropout)
+                hidden.append((field, output, kept))
+                values.append(output if kept is None else output * kept)
+        self._last = field, targets
         # For every kind of output unit, the loss falls fastest along target - mean.
-        error = targets - network.output.mean(field.detach(), field.new_ones(field.shape[1]))
-        directions = torch.autograd.grad(field, leaves, error / len(inputs))
-        ranks.average(*directions)
-        for parameter, optimizer, direction in zip(
-            self.parameters, self.optimizers, directions, strict=True
-        ):
-            parameter.addcmul_(optimizer.step(direction), rate)
-        self._last = field.detach(), targets
+        error = torch.sub(targets, self.network.output.mean(field, None)).div_(inputs.shape[0])
+        for i in reversed(range(n)):
+            product(values[i].T, error, out=self._directions[i])
+            torch.sum(error, 0, out=self._directions[n + i])
+            if i:
+                (field, output, kept), error = hidden[i - 1], product(error, self._parameters[i].T)
+                error = error if kept is None else error.mul_(kept)
+                error = activation.pull_back(names[i - 1], field, output, error)
+
+    def _step(self, rate: Rate) -> None:
+        self.optimizer.ascend(self.flat, self.direction, rate)
+
+    def update(self, number: int, batch: Batch, rate: float) -> None:
+        self._graphs.run(self._find_direction, *self.examples(batch), batch.counters)
+        ranks.average(self.direction)
+        self._graphs.run(self._step, rate)
 
     def measure(self) -> Measures:
         loss = _loss(self.network, *self._last)
@@ -92,27 +106,31 @@ class BackpropLearner:
             raise DivergenceError("Fine-tuning diverged. Lower fine_tune_learning_rate.")
         if self.held_out is None:
             return {"loss": float(loss)}
-        held_out = float(
-            _loss(self.network, self.network.forward(self.held_out[0]), self.held_out[1])
-        )
+        n, (inputs, targets) = len(self.network.weights), self.held_out
+        now = replace(self.network, weights=self._parameters[:n], biases=self._parameters[n:])
+        held_out = float(_loss(now, now.forward(inputs), targets))
         self.record[1] += 1
         if held_out < self.record[0]:
             self.record[0], self.record[1] = held_out, 0
-            for best, parameter in zip(self.best, self.parameters, strict=True):
-                best.copy_(parameter)
+            self.best.copy_(self.flat)
         return {"loss": float(loss), "held_out_loss": held_out}
 
     def has_stalled(self) -> bool:
-        return bool(self.best) and self.record[1].item() >= _PATIENCE
+        return self.held_out is not None and self.record[1].item() >= _PATIENCE
 
     def keep_best(self) -> None:
-        for parameter, best in zip(self.parameters, self.best, strict=False):
+        """Write the result to the network."""
+        own = *self.network.weights, *self.network.biases
+        for parameter, best in zip(own, self._parts(self.best), strict=True):
             parameter.copy_(best)
 
     def state(self) -> dict[str, Tensor]:
-        state = {f"tensor{i}": x for i, x in enumerate(self.parameters + self.best)}
-        for i, optimizer in enumerate(self.optimizers):
-            state |= prefixed(f"optimizer{i}", optimizer.state())
+        """By parameter, as checkpoints hold it."""
+        best = self._parts(self.best) if self.held_out else []
+        state = {f"tensor{i}": x for i, x in enumerate(self._parameters + best)}
+        for name, flat in self.optimizer.state().items():
+            parts = self._parts(flat) if flat.ndim else [flat] * len(self._parameters)
+            state |= {f"optimizer{i}.{name}": part for i, part in enumerate(parts)}
         return state | {"record": self.record}
 
     def restored(self) -> None:

@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.graphs import Graphs
 from ..models.machine import Machine
 from ..sampling import gibbs, tempering
 from ..sampling.enumeration import MOST_STATES, enumerate_machine
 from ..sampling.jumps import jump, near_rows
 from . import ranks
-from .ascent import Direction
-from .loop import Batch, Measures
+from .loop import Measures
 from .mixture import fit_to_rows
+from .rule import Direction, Rule
 from .settings import Settings
 
 _SWEEPS_A_JUMP, _PATIENCE = 5, 20
@@ -22,14 +23,14 @@ def partner(machine: Machine, states: Tensor, field: Tensor | None = None) -> Te
     """The features that the first layer's states are multiplied by in the energy."""
     if machine.is_lateral:
         return machine.layers[0].features(states)
-    return machine.mean(1, machine.field(0, states) if field is None else field)
+    return machine.mean(1, machine.field(0, states) if field is None else field, overwrite=True)
 
 
 def _means(machine: Machine, states: Tensor, partners: Tensor) -> Tensor:
     sums = partners.sum(0)
     if not machine.is_lateral:
         sums = torch.cat([machine.layers[0].total(states), sums])
-    return sums / len(states)
+    return sums.div_(states.shape[0])
 
 
 def _mean_squares(first: Tensor) -> Tensor:
@@ -58,34 +59,30 @@ def contrast(
     )
 
 
-class Contrastive:
+class Contrastive(Rule):
     """CD-k (Hinton 2002): the model's side comes from chains that start at the data."""
 
     def __init__(self, machine: Machine, settings: Settings) -> None:
-        self.machine, self.settings = machine, settings
+        super().__init__(machine)
+        self.settings = settings
         self.samples = torch.empty(0)
 
-    def direction(self, number: int, data: Tensor, batch: Batch) -> Direction:
-        chains = gibbs.init(self.machine, data, batch.counters)
+    def direction(self, data: Tensor, counters: Tensor) -> Direction:
+        chains = gibbs.start_at(self.machine, data, counters)
         gibbs.step(self.machine, chains, self.settings.n_sweeps, overshoot=0)
         self.samples = chains.states[:, self.machine.span(0)]
         return contrast(self.machine, data, self.samples)
 
-    def measure(self, data: Tensor) -> Measures:
-        return {}
 
-    def state(self) -> dict[str, Tensor]:
-        return {}
-
-
-class Persistent:
+class Persistent(Rule):
     """PCD-k (Tieleman 2008): the chains persist, and jumps or tempering carry them across modes.
 
     `rows` are typical visible rows. The mixture that jumps and tempering need is fitted to them.
     """
 
     def __init__(self, machine: Machine, settings: Settings, rows: Tensor, seed: int) -> None:
-        self.machine, self.settings = machine, settings
+        super().__init__(machine)
+        self.settings = settings
         self.n_rungs = tempering.N_RUNGS if settings.sampler == "tempering" else 1
         first, count = (n * self.n_rungs for n in ranks.share(settings.n_chains))
         counters = random.streams(random.derive(seed, "chains"), count, first, machine.device)
@@ -95,6 +92,7 @@ class Persistent:
         gibbs.burn_in(machine, self.chains, 1)
         self.base = None if settings.sampler == "gibbs" else fit_to_rows(machine, rows, seed)
         self.acceptance = torch.zeros((), dtype=torch.float32)  # on the host, which reads it
+        self._graphs = Graphs(machine.device, machine.weights_changed)
 
     @property
     def jumps_help(self) -> bool:
@@ -111,14 +109,20 @@ class Persistent:
         """The first layer of the chains at the machine's own temperature."""
         return self.chains.states[:: self.n_rungs, self.machine.span(0)]
 
-    def direction(self, number: int, data: Tensor, batch: Batch) -> Direction:
+    def _jump(self, data: Tensor) -> Tensor:
+        assert self.base is not None
+        moved = jump(self.machine, near_rows(self.machine, self.base, data), self.chains)
+        return moved.float().mean()
+
+    def prepare(self, number: int, data: Tensor) -> None:
+        if self.base is not None and self.n_rungs == 1 and self._is_time_to_jump(number):
+            self.acceptance.lerp_(self._graphs.run(self._jump, data).cpu(), 0.2)
+
+    def direction(self, data: Tensor, counters: Tensor) -> Direction:
         machine, n_sweeps = self.machine, self.settings.n_sweeps
         if self.base is not None and self.n_rungs > 1:
-            tempering.step(machine, self.base, self.chains, tempering.ladder(), n_sweeps)
+            tempering.step(machine, self.base, self.chains, tempering.ladder(data.device), n_sweeps)
             return contrast(machine, data, self.samples)
-        if self.base is not None and self._is_time_to_jump(number):
-            moved = jump(machine, near_rows(machine, self.base, data), self.chains)
-            self.acceptance.lerp_(moved.float().mean().cpu(), 0.2)
         field = gibbs.step(machine, self.chains, n_sweeps, first_side=0).field
         return contrast(machine, data, self.samples, field)
 
@@ -139,7 +143,7 @@ class Persistent:
         }
 
 
-class Exact:
+class Exact(Rule):
     """The model's side by enumerating the smaller layer."""
 
     def __init__(self, machine: Machine) -> None:
@@ -149,16 +153,17 @@ class Exact:
                 f"rule='exact' needs a discrete layer with at most {MOST_STATES:,} states "
                 "(20 binary units). Use fewer units, or rule='pcd'."
             )
-        self.machine, self.enumeration = machine, small
+        super().__init__(machine)
+        self.enumeration = small
 
-    def direction(self, number: int, data: Tensor, batch: Batch) -> Direction:
+    def direction(self, data: Tensor, counters: Tensor) -> Direction:
         machine, first, side = self.machine, self.machine.layers[0], self.enumeration.side
         partners = partner(machine, data)
         means = _means(machine, data, partners)
         weights, bias = first.correlate(data, partners / len(data)), means.clone()
         squares = None if first.is_discrete else _mean_squares(first.features(data))
         probabilities, done = (
-            self.enumeration.log_marginals().log_softmax(0).clamp_(min=-50).exp_(),
+            self.enumeration.log_marginals().log_softmax(0).clamp_(min=-50).exp_().float(),
             0,
         )
         for states in self.enumeration.chunks():
@@ -175,9 +180,3 @@ class Exact:
         return Direction(
             weights, bias, means, lambda s: partners if s else first.features(data), squares
         )
-
-    def measure(self, data: Tensor) -> Measures:
-        return {}
-
-    def state(self) -> dict[str, Tensor]:
-        return {}

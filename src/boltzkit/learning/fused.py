@@ -35,7 +35,7 @@ class Fused:
         """A copied driver would write to arrays that no longer share the tensors' memory."""
         return Fused, (self.rule, self.ascent)
 
-    def update(self, data: Tensor, rate: Tensor) -> None:
+    def update(self, data: Tensor, rate: float) -> None:
         machine, settings, chains = self.ascent.machine, self.ascent.settings, self.rule.chains
         if self._driver is None or self._n_rows != data.shape[0]:
             self._n_rows = data.shape[0]
@@ -47,6 +47,6 @@ class Fused:
                 chains.counters,
                 self._n_rows,
             )
-        constants = rate.item(), settings.l1, settings.l2, OFFSET_RATE, float(settings.centered)
+        constants = rate, settings.l1, settings.l2, OFFSET_RATE, float(settings.centered)
         self._driver.update(data, settings.n_sweeps, constants)
         machine.weights_changed()

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.devices import upload
+from ..kernels.graphs import Graphs
 from ..models.machine import Machine
 from ..sampling import gibbs, mean_field
 from .loop import Batch
@@ -21,13 +23,17 @@ class Filler:
     to the next. A deep machine takes its latent units from mean-field inference instead.
     """
 
-    def __init__(self, machine: Machine, gaps_a_row: np.ndarray | None, n_rows: int) -> None:
+    def __init__(
+        self, machine: Machine, gaps_a_row: np.ndarray | None, n_rows: int, typical: Tensor
+    ) -> None:
         self.machine = machine
         self.is_deep = bool(machine.n_latent) and not machine.is_lateral
-        self.is_needed = gaps_a_row is not None or machine.n_latent > 0
-        self.typical = machine.units.mean(
-            machine.bias, machine.precision
-        )  # where mean field starts
+        self.has_gaps, self._graphs = (
+            gaps_a_row is not None,
+            Graphs(machine.device, machine.weights_changed),
+        )
+        self.is_needed = self.has_gaps or machine.n_latent > 0
+        self.typical = typical  # the mean features, where mean field starts
         self.starts, n_kept = None, 0
         if self.is_needed and not self.is_deep and n_rows * machine.n_latent <= _MOST_KEPT_CELLS:
             counts = machine.n_latent + (
@@ -35,47 +41,57 @@ class Filler:
             )
             if 0 < counts.sum() <= _MOST_KEPT_CELLS:
                 self.starts, n_kept = counts.cumsum() - counts, int(counts.sum())
-        self.kept = machine.bias.new_full((n_kept,), torch.nan)
+        self._slots = machine.bias.new_full((n_kept + 1,), torch.nan)  # The last is for waste.
+
+    @property
+    def kept(self) -> Tensor:
+        return self._slots[:-1]
 
     @classmethod
     def forgetful(cls, machine: Machine) -> "Filler":
         """For a machine that no longer learns, whose draws need no place in a checkpoint."""
-        return cls(machine, np.zeros(0, int), 0)
+        return cls(
+            machine, np.zeros(0, int), 0, machine.units.mean(machine.bias, machine.precision)
+        )
 
     def fill(self, batch: Batch) -> Tensor:
         """States of the first layer."""
-        machine = self.machine
         if not self.is_needed:
             return batch.rows
-        rows = machine.with_latent(batch.rows)
         if self.is_deep:
-            return self._by_mean_field(rows, batch.counters)
-        missing = rows.isnan()
-        chains = gibbs.init(machine, rows, batch.counters, clamp=True)
-        filled = chains.states[:, machine.span(0)]
+            return self._graphs.run(self._by_mean_field, batch.rows, batch.counters)
         if self.starts is None:
+            return self._graphs.run(self._by_sweeps, batch.rows, batch.counters, None, None)
+        # A row may stand twice in a batch, and PyTorch leaves open which write would win.
+        is_first = np.zeros((len(batch.numbers), 1), bool)
+        is_first[np.unique(batch.numbers, return_index=True)[1]] = True
+        arrays = self.starts[batch.numbers, None], is_first
+        starts, keeps = (upload(torch.from_numpy(x), self.machine.device) for x in arrays)
+        return self._graphs.run(self._by_sweeps, batch.rows, batch.counters, starts, keeps)
+
+    def _by_sweeps(
+        self, rows: Tensor, counters: Tensor, starts: Tensor | None, keeps: Tensor | None
+    ) -> Tensor:
+        machine = self.machine
+        chains = gibbs.init(machine, rows, counters, clamp=True)
+        filled = chains.states[:, machine.span(0)]
+        if starts is None or keeps is None or chains.free is None:
             gibbs.burn_in(machine, chains, _COLD_SWEEPS)
             return filled
-        starts = torch.from_numpy(self.starts[batch.numbers]).to(machine.device)
-        places = (starts[:, None] + missing.cumsum(1) - 1)[missing]
-        last = self.kept[places]
-        filled[missing] = torch.where(last.isnan(), filled[missing], last)
+        missing, waste = chains.free[:, machine.span(0)], len(self._slots) - 1
+        places = missing.cumsum(1).add_(starts - 1).masked_fill_(~missing, waste)
+        last = self._slots.take(places)
+        torch.where(missing & (last == last), last, filled, out=filled)
         gibbs.burn_in(machine, chains, _WARM_SWEEPS)
-        # A row may stand twice in a batch. NumPy lets the last write win; PyTorch leaves it open.
-        drawn = filled[missing]
-        if self.kept.is_cpu:
-            self.kept.numpy()[places.numpy()] = drawn.numpy()
-        else:
-            self.kept[places] = drawn
+        self._slots.scatter_(0, places.masked_fill_(~keeps, waste).flatten(), filled.flatten())
         return filled
 
     def _by_mean_field(self, rows: Tensor, counters: Tensor) -> Tensor:
-        machine, n_visible = self.machine, self.machine.n_visible
-        (field, _), (means, _) = mean_field.infer(
-            machine, rows, self.typical, _MEAN_FIELD_ITERATIONS
+        machine = self.machine
+        _, (field, _), (means, _) = mean_field.infer(
+            machine, rows, self.typical, _MEAN_FIELD_ITERATIONS, gaps=self.has_gaps
         )
-        visible = rows[:, :n_visible]
-        if visible.isnan().any():
-            drawn = machine.draw(0, field, random.uniform(counters, rows.shape[1]))
-            visible = torch.where(visible.isnan(), drawn[:, :n_visible], visible)
-        return torch.cat([visible, means[:, -machine.n_latent :]], 1)
+        if self.has_gaps:
+            drawn = machine.draw(0, field, random.uniform(counters, machine.layers[0].size))
+            rows = torch.where(rows.isnan(), drawn[:, : machine.n_visible], rows)
+        return torch.cat([rows, means[:, -machine.n_latent :]], 1)

@@ -7,8 +7,8 @@ from ..kernels import random
 from ..likelihood.pseudo import block_changes
 from ..models.machine import Machine
 from ..units.categorical import choose
-from .ascent import Direction
 from .contrastive import contrast
+from .rule import Direction
 
 
 def guess_labels(machine: Machine, data: Tensor, counters: Tensor) -> Tensor:
@@ -27,8 +27,11 @@ def add_label_term(
 
     A weight of 1 gives the joint likelihood, and more the hybrid of Larochelle and Bengio (2008).
     """
-    wrong = data[:, -1] != guessed[:, -1]
-    if n_wrong := int(wrong.sum()):
-        errors = contrast(machine, data[wrong], guessed[wrong])
-        direction.weights.add_(errors.weights, alpha=weight * n_wrong / len(data))
-        direction.bias.add_(errors.bias, alpha=weight * n_wrong / len(data))
+    n_rows = len(data)
+    if data.is_cpu:  # Right guesses add nothing. A GPU takes them, to keep its shapes fixed.
+        wrong = data[:, -1] != guessed[:, -1]
+        data, guessed = data[wrong], guessed[wrong]
+    if len(data):
+        errors = contrast(machine, data, guessed)
+        direction.weights.add_(errors.weights, alpha=weight * len(data) / n_rows)
+        direction.bias.add_(errors.bias, alpha=weight * len(data) / n_rows)

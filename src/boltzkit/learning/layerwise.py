@@ -94,7 +94,7 @@ def fit_stack(
     stack, settings = [], []
     for depth, (layer, choices) in enumerate(zip(hidden, chosen, strict=True)):
         own_seed = random.derive(seed, "layer", depth)
-        make = partial(shapes.restricted, visible, layer, data.means(), None, own_seed)
+        make = partial(shapes.restricted, visible, layer, data.means, None, own_seed)
         trained, used = fit_machine(f"Layer {depth + 1}", make, choices, data, trainer, own_seed)
         stack.append(trained)
         settings.append(used)

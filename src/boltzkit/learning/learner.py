@@ -3,28 +3,36 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields
+from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..kernels.devices import check_room
+from ..kernels.graphs import Graphs
 from ..models.machine import Machine
 from ..sampling import gibbs
+from ..sampling.tempering import N_RUNGS
 from . import fused, labels, ranks
-from .ascent import Ascent, Direction, prefixed
+from .ascent import Ascent, prefixed
 from .contrastive import Contrastive, Exact, Persistent
 from .gaps import Filler
-from .loop import Batch, Batches, DivergenceError, Measures
+from .loop import UPDATES_A_MEASURE, Batch, Batches, DivergenceError, Measures
 from .mixture import N_ROWS
 from .pseudo_likelihood import PseudoLikelihood
 from .reconstruction import Reconstruction
+from .rule import Direction, Rule
 from .settings import RECONSTRUCTION_RULES, Settings
 
+_BYTES_A_CELL = 12  # a state, its field and its mean
 _FEWEST_ROWS_TO_JUDGE = 4  # one row may just be odd
 _STEEPEST = 500  # no law that float32 can tell apart needs a larger weight
 _MOST_EXCESS_SPREAD = 50  # the chains' mean square in a real column, over the data's
+_LOOSE = "n_updates", "learning_rate", "l1", "l2", "bias_l2", "smoothing"
+_STRUCTURE = attrgetter(*(field.name for field in fields(Settings) if field.name not in _LOOSE))
 
 
 class Data(Protocol):
@@ -52,16 +60,6 @@ class Splittable(Data, Protocol):
         """The kept rows and some held-out ones."""
 
 
-class Rule(Protocol):
-    """Complete states of the first layer in, an ascent direction out."""
-
-    def direction(self, number: int, data: Tensor, batch: Batch) -> Direction: ...
-
-    def measure(self, data: Tensor) -> Measures: ...
-
-    def state(self) -> dict[str, Tensor]: ...
-
-
 def _rule(machine: Machine, settings: Settings, data: Data, seed: int) -> Rule:
     if settings.rule == "pcd":
         return Persistent(machine, settings, data.typical(N_ROWS), seed)
@@ -72,29 +70,34 @@ def _rule(machine: Machine, settings: Settings, data: Data, seed: int) -> Rule:
     return Exact(machine) if settings.rule == "exact" else PseudoLikelihood(machine)
 
 
+def _check_room(machine: Machine, settings: Settings) -> None:
+    rungs = N_RUNGS if settings.sampler == "tempering" else 1
+    n_rows = settings.batch_size + (settings.n_chains * rungs if settings.rule == "pcd" else 0)
+    n_bytes = _BYTES_A_CELL * machine.units.width * n_rows / ranks.count()
+    check_room(f"An update of {n_rows:,} rows and chains", n_bytes, machine.device)
+
+
 def _reconstruction_loss(machine: Machine, states: Tensor) -> float:
     """-log p(visible units | their field), with the hidden units at their means."""
-    field = machine.reconstruction_field(states)
-    visible = machine.units.before(machine.n_visible)
-    field, precision = field[:, : visible.width], machine.precision[: visible.width]
-    features = visible.features(states[:, : visible.size])
-    loss = visible.log_normaliser(field, precision).sum(1) - visible.log_weight(
-        features, field, precision
+    visible = states.clone()
+    visible[:, machine.n_visible :] = torch.nan
+    return -float(
+        machine.log_probability(0, visible, machine.reconstruction_field(states)).median()
     )
-    return float(loss.median())
 
 
 class MachineLearner:
     def __init__(self, machine: Machine, settings: Settings, data: Data, seed: int) -> None:
         self.machine, self.settings = machine, settings
-        self.filler = Filler(machine, data.gaps_a_row, data.n_rows)
+        _check_room(machine, settings)
         self.rule = _rule(machine, settings, data, seed)
         self.ascent = Ascent(machine, settings, seed)
-        self.filler.typical = self.ascent.offsets
-        self._fused = None
+        self.filler = Filler(machine, data.gaps_a_row, data.n_rows, self.ascent.offsets)
+        self._fused, self._graphs = None, Graphs(machine.device, machine.weights_changed)
         if isinstance(self.rule, Persistent) and fused.suits(machine, settings):
             self._fused = fused.Fused(self.rule, self.ascent)
         self._states, self._earlier, self._next = torch.empty(0), 0, 0
+        self.is_hurried = False  # to measure the weights alone
 
     @property
     def chains(self) -> Tensor | None:
@@ -110,50 +113,62 @@ class MachineLearner:
 
     def can_continue_with(self, settings: Settings) -> bool:
         """Whether only the budget, the rate and the penalties differ."""
-        loose = {
-            name: getattr(self.settings, name)
-            for name in ("n_updates", "learning_rate", "l1", "l2", "bias_l2", "smoothing")
-        }
-        return replace(settings, **loose) == self.settings
+        return _STRUCTURE(settings) == _STRUCTURE(self.settings)
 
-    def continue_with(self, settings: Settings, filler: Filler) -> None:
+    def continue_with(self, settings: Settings, data: Data) -> None:
         """Prepare for a new stage on other rows."""
         self.settings = self.ascent.settings = settings
-        self.filler, self._earlier, filler.typical = filler, self._next, self.ascent.offsets
+        self.ascent.graphs.clear()  # They hold the old penalties.
+        self.filler = Filler(self.machine, data.gaps_a_row, data.n_rows, self.ascent.offsets)
+        self._earlier = self._next
+        # Measuring costs as much as an update. Only real units can run away within a few.
+        before, after = (self._next + n for n in (-1, settings.n_updates - 1))
+        is_due = before // UPDATES_A_MEASURE != after // UPDATES_A_MEASURE
+        self.is_hurried = self.machine.units.is_discrete and not is_due
 
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
-        before = {name: tensor.clone() for name, tensor in self.state().items()}
+        pairs = [(tensor, tensor.clone()) for tensor in self.state().values()]
         try:
             yield
         except BaseException:
-            for name, tensor in self.state().items():
-                tensor.copy_(before[name])
+            for tensor, before in pairs:
+                tensor.copy_(before)
             self.restored()
             raise
 
-    def update(self, number: int, batch: Batch, rate: Tensor) -> None:
+    def _guess(self, states: Tensor, counters: Tensor) -> Tensor:
+        return labels.guess_labels(self.machine, states, counters)
+
+    def _direction(self, seen: Tensor, labelled: Tensor | None, counters: Tensor) -> Direction:
+        direction = self.rule.direction(seen, counters)
+        if labelled is not None:
+            weight = self.settings.label_weight
+            labels.add_label_term(self.machine, direction, labelled, seen, weight)
+        return direction
+
+    def update(self, number: int, batch: Batch, rate: float) -> None:
         number += self._earlier
         self._states, self._next = self.filler.fill(batch), number + 1
         if self._fused is not None:
             self._fused.update(self._states, rate)
             return
-        if weight := self.settings.label_weight:
-            guessed = labels.guess_labels(self.machine, self._states, batch.counters)
-            direction = self.rule.direction(number, guessed, batch)
-            labels.add_label_term(self.machine, direction, self._states, guessed, weight)
-        else:
-            direction = self.rule.direction(number, self._states, batch)
+        seen, labelled = self._states, None
+        if self.settings.label_weight:
+            seen, labelled = self._graphs.run(self._guess, seen, batch.counters), seen
+        self.rule.prepare(number, seen)
+        direction = self._graphs.run(self._direction, seen, labelled, batch.counters)
         self.ascent.apply(number, direction, rate)
 
     def measure(self) -> Measures:
-        measures = self.rule.measure(self._states)
-        if not any(self.settings.activations):
+        measures = {} if self.is_hurried else self.rule.measure(self._states)
+        if not (self.is_hurried or any(self.settings.activations)):
             measures["reconstruction_loss"] = _reconstruction_loss(self.machine, self._states)
         measures["weight_norm"] = float(self.machine.weights.norm())
-        values = torch.tensor(list(measures.values()), device=self.machine.device)
-        ranks.average(values)
-        measures = dict(zip(measures, values.tolist(), strict=True))
+        if ranks.count() > 1:
+            values = self.machine.bias.new_tensor(list(measures.values()))
+            ranks.average(values)
+            measures = dict(zip(measures, values.tolist(), strict=True))
         self._check(measures)
         return measures
 
@@ -163,7 +178,7 @@ class MachineLearner:
         too_much = 50 + 10 * self.machine.n_visible
         losses = [abs(measures.get(name, 0)) for name in ("reconstruction_loss", "free_energy_gap")]
         is_lost = max(losses) > too_much and len(self._states) >= _FEWEST_ROWS_TO_JUDGE
-        steepest = float(self.machine.weights.abs().max())
+        steepest = max(map(abs, map(float, self.machine.weights.aminmax())))
         strayed = steepest > _STEEPEST or measures.get("excess_spread", 0) > _MOST_EXCESS_SPREAD
         if not math.isfinite(sum(measures.values())) or is_lost or strayed:
             raise DivergenceError(

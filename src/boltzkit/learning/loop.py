@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
-_FEWEST_UPDATES_A_MEASURE, _MOST_MEASURES = 50, 100
+UPDATES_A_MEASURE, _MOST_MEASURES = 50, 100  # a long run measures more seldom
 
 
 class Batch(NamedTuple):
@@ -25,7 +24,7 @@ Measures = dict[str, float]
 
 
 class Learner(Protocol):
-    def update(self, number: int, batch: Batch, rate: Tensor) -> None: ...
+    def update(self, number: int, batch: Batch, rate: float) -> None: ...
 
     def measure(self) -> Measures:
         """Figures about the last update. Raises if training diverged."""
@@ -68,12 +67,11 @@ class Trainer(Protocol):
 
 def train(stage: Stage, callbacks: Sequence[Callback] = (), done: int = 0) -> None:
     """Run the updates that follow the first `done`."""
-    rate = torch.zeros((), dtype=torch.float32)
-    interval = max(_FEWEST_UPDATES_A_MEASURE, stage.n_updates // _MOST_MEASURES)
+    interval = max(UPDATES_A_MEASURE, stage.n_updates // _MOST_MEASURES)
     for number in range(done, stage.n_updates):
         if stage.should_stop():
             return
-        rate.fill_(stage.learning_rate * (1 - stage.decay * number / stage.n_updates))
+        rate = stage.learning_rate * (1 - stage.decay * number / stage.n_updates)
         stage.learner.update(number, stage.batches(number), rate)
         due = (number + 1) % interval == 0 or number + 1 == stage.n_updates
         measures = stage.learner.measure() if due else None

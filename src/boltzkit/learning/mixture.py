@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
-from ..kernels.dense import product
+from ..kernels.products import product
 from ..models.machine import Machine
 from ..models.mixture import Mixture
 from ..sampling import gibbs
@@ -89,7 +89,7 @@ def fit_to_rows(machine: Machine, rows: Tensor, seed: int, like: Mixture | None 
     `like` is an earlier one for the same rows, which saves finding their clusters again.
     """
     features = machine.units.features(completed(machine, rows, seed))
-    visible = machine.units.before(machine.n_visible)
+    visible = machine.visible
     if like is None or rows.isnan().any():
         memberships = _memberships(visible, features[:, : visible.width].contiguous(), seed)
     else:

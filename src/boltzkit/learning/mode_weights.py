@@ -33,7 +33,7 @@ def _directions(features: Tensor, memberships: Tensor) -> Tensor:
     """Fisher's discriminants, best first: they vary between the modes and little within them."""
     covariance = features.T @ features / len(features)
     whiten = torch.linalg.inv(
-        torch.linalg.cholesky(covariance + _RIDGE * torch.eye(len(covariance)))
+        torch.linalg.cholesky(covariance + _RIDGE * torch.eye(len(covariance)).to(features))
     ).T
     between = (features @ whiten).T @ memberships / memberships.sum(0).clamp(min=1).sqrt()
     return whiten @ torch.linalg.svd(between, full_matrices=False).U
@@ -42,6 +42,8 @@ def _directions(features: Tensor, memberships: Tensor) -> Tensor:
 def _best_tilt(shifts: Tensor, log_weights: Tensor) -> Tensor:
     """The amounts of each direction that bring the samples' weighted mean shift to zero."""
 
+    device, shifts, log_weights = shifts.device, shifts.cpu(), log_weights.cpu()
+
     def loss(amounts: Any) -> tuple[float, Any]:
         x = torch.from_numpy(amounts)
         tilted = log_weights + shifts @ x
@@ -49,7 +51,9 @@ def _best_tilt(shifts: Tensor, log_weights: Tensor) -> Tensor:
             tilted.softmax(0) @ shifts + _RIDGE * x
         ).numpy()
 
-    return torch.from_numpy(minimize(loss, [0.0] * shifts.shape[1], jac=True, method="BFGS").x)
+    return torch.from_numpy(minimize(loss, [0.0] * shifts.shape[1], jac=True, method="BFGS").x).to(
+        device
+    )
 
 
 def _sure_gain(on_data: Tensor, on_samples: Tensor, log_weights: Tensor) -> float:
@@ -80,7 +84,9 @@ def rebalance(machine: Machine, base: Mixture, rows: Tensor, seed: int) -> None:
     data = completed(machine, rows, seed)[:, machine.span(0)]
     memberships = base.marginal(machine.layers[0]).log_joint(data).double().softmax(1)
     for attempt, n_chains in enumerate(_CHAINS_A_ROUND):
-        counters = random.streams(random.derive(seed, "rebalance", attempt), n_chains)
+        counters = random.streams(
+            random.derive(seed, "rebalance", attempt), n_chains, device=machine.device
+        )
         chains = gibbs.Chains(base.draw(base.log_shares.expand(n_chains, -1), counters), counters)
         choosing, checking = anneal(machine, base, chains, _N_STEPS).chunk(2)
         first, second = chains.states[:, machine.span(0)].chunk(2)

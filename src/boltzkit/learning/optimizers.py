@@ -5,6 +5,8 @@ from torch import Tensor
 
 from ..kernels.cpu.steps import scaled_step
 
+Rate = float | Tensor  # a tensor while a CUDA graph is captured
+
 _SQUARE_MEMORY = 0.99
 
 
@@ -26,9 +28,20 @@ class Optimizer:
     def step(self, direction: Tensor) -> Tensor:
         """The step at a rate of 1. It may be `direction` itself, and may be overwritten."""
         if self.square is not None and direction.is_cpu:
-            constants = self.momentum, self.averages, _SQUARE_MEMORY, self.epsilon
-            return scaled_step(direction, self.count, self.square, self.velocity, *constants)
+            return self._by_kernel(direction, torch.empty_like(self.square), None)
         return self.plain_step(direction)
+
+    def ascend(self, parameter: Tensor, direction: Tensor, rate: Rate) -> None:
+        if self.square is not None and direction.is_cpu:
+            self._by_kernel(direction, parameter, float(rate))
+        else:
+            parameter += self.plain_step(direction) * rate
+
+    def _by_kernel(self, direction: Tensor, out: Tensor, rate: float | None) -> Tensor:
+        assert self.square is not None
+        constants = self.momentum, self.averages, _SQUARE_MEMORY, self.epsilon
+        scaled_step(direction, self.count, self.square, self.velocity, out, rate, *constants)
+        return out
 
     def plain_step(self, direction: Tensor) -> Tensor:
         step = direction

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
-from ..kernels.dense import product
+from ..kernels.products import product
 from . import ranks
 
 RANK = 64
@@ -50,6 +50,6 @@ class Damping:
     def apply(self, matrix: Tensor, side: int) -> None:
         """Multiply in place, from the left for side 0 and from the right for side 1."""
         if side:
-            matrix -= product(product(matrix, self.directions), self.scaled.T)
+            product(product(matrix, self.directions).neg_(), self.scaled.T, matrix)
         else:
-            matrix -= product(self.scaled, product(self.directions.T, matrix))
+            product(self.scaled, product(self.directions.T, matrix).neg_(), matrix)

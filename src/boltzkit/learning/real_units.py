@@ -37,6 +37,7 @@ class RealUnits:
         self.rows = slice(first.width - int(first.real_columns.sum()), first.width)
         self.columns = slice(second.width - int(second.real_columns.sum()), second.width)
         self.hidden = slice(first.width + self.columns.start, None)  # the same, among the biases
+        self.are_coupled = self.columns.start < self.columns.stop  # to real hidden units
 
     @property
     def scale(self) -> Tensor:
@@ -68,7 +69,7 @@ class RealUnits:
 
         A step of norm t then closes at most about 2 t of the way to the edge, so t is capped.
         """
-        if self.columns.start == self.columns.stop:
+        if not self.are_coupled:
             return
         between = weight_step[self.rows, self.columns]
         norm = _gram(between).norm().sqrt() * size  # at least the largest singular value
@@ -87,7 +88,7 @@ class RealUnits:
         return (self.machine.weights[self.rows, self.columns] * deviations).nan_to_num(0, 0, 0)
 
     def keep_normalisable(self) -> None:
-        if self.columns.start == self.columns.stop:
+        if not self.are_coupled:
             return
         machine, block = self.machine, self._block()
         gram = _gram(block).double()

@@ -1,49 +1,19 @@
 """Learning from reconstruction error (Golovko, Kroshchanka and Treadwell 2016)."""
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..kernels.dense import product
-from ..models.activation import activate
+from ..kernels.products import product
+from ..models import activation
 from ..models.machine import Machine
-from .ascent import Direction
-from .loop import Batch, Measures
+from .loop import Measures
+from .rule import Direction, Rule
 from .settings import Settings
 
-Activation = Callable[[Tensor], Tensor]
 
-
-class CrossEntropy:
-    """With each layer's own mean as its activation, the slope cancels in the gradient."""
-
-    @staticmethod
-    def forward(f: Activation, field: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """The output, and minus the loss's derivative by the field."""
-        output = f(field)
-        return output, target - output
-
-    @staticmethod
-    def loss(machine: Machine, side: int, field: Tensor, output: Tensor, target: Tensor) -> Tensor:
-        return machine.log_normaliser(side, field).sum(1) - machine.log_weight(side, target, field)
-
-
-class SquaredError:
-    @staticmethod
-    def forward(f: Activation, field: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():  # for the slope of this one activation
-            leaf = field.detach().requires_grad_()
-            output = f(leaf)
-        (slope_times_error,) = torch.autograd.grad(output, leaf, target - output.detach())
-        return output.detach(), slope_times_error
-
-    @staticmethod
-    def loss(machine: Machine, side: int, field: Tensor, output: Tensor, target: Tensor) -> Tensor:
-        return (output - target).square().sum(1) / 2
-
-
-class Reconstruction:
+class Reconstruction(Rule):
     """Descend the distance of each value in the unrolled machine from the one before it.
 
     Each step's input and target count as constants, so the cross-entropy gives
@@ -51,35 +21,49 @@ class Reconstruction:
     """
 
     def __init__(self, machine: Machine, settings: Settings) -> None:
-        self.machine, self.settings = machine, settings
-        self.error = SquaredError if settings.rule == "mse" else CrossEntropy
+        super().__init__(machine)
+        self.settings = settings
         self._steps: list[tuple[int, Tensor, Tensor, Tensor]] = []
 
-    def _activation(self, side: int) -> Activation:
-        return lambda field: activate(self.machine, side, self.settings.activations[side], field)
+    def _activate(self, side: int, field: Tensor) -> Tensor:
+        return activation.activate(self.machine, side, self.settings.activations[side], field)
 
-    def direction(self, number: int, data: Tensor, batch: Batch) -> Direction:
+    def _error(self, side: int, field: Tensor, output: Tensor, target: Tensor) -> Tensor:
+        """Minus the loss's derivative by the field."""
+        machine, name, error = self.machine, self.settings.activations[side], target - output
+        if self.settings.rule == "cross_entropy":  # The slope of a layer's own mean cancels.
+            return error
+        if name is None:
+            return machine.layers[side].pull_back(field, machine.precisions[side], output, error)
+        return activation.pull_back(name, field, output, error)
+
+    def _loss(self, side: int, field: Tensor, output: Tensor, target: Tensor) -> Tensor:
         machine = self.machine
-        start = machine.layers[0].features(data), self._activation(1)(machine.field(0, data))
-        values, self._steps = list(start), []
-        lefts, rights, bias = [], [], torch.zeros_like(machine.bias)
+        if self.settings.rule == "cross_entropy":
+            return machine.log_normalisers(side, field) - machine.log_weight(side, target, field)
+        return (output - target).square().sum(1) / 2
+
+    def direction(self, data: Tensor, counters: Tensor) -> Direction:
+        machine, self._steps = self.machine, []
+        start = machine.layers[0].features(data), self._activate(1, machine.field(0, data))
+        values, weights = list(start), None
+        sums: list[Any] = [0, 0]
         for side in (0, 1) * self.settings.n_sweeps:
             source, target = values[1 - side], values[side]
             field = machine.field_of_features(1 - side, source)
-            values[side], error = self.error.forward(self._activation(side), field, target)
-            error = error / len(data)
-            bias[machine.columns(side)] += error.sum(0)
-            lefts.append(source if side else error)
-            rights.append(error if side else source)
+            values[side] = self._activate(side, field)
+            error = self._error(side, field, values[side], target).div_(data.shape[0])
+            sums[side] = error.sum(0) + sums[side]
+            weights = (
+                product(source.T, error, weights) if side else product(error.T, source, weights)
+            )
             self._steps.append((side, field, values[side], target))
-        weights = product(torch.cat(lefts).T, torch.cat(rights))
-        return Direction(weights, bias, torch.cat([x.mean(0) for x in start]), start.__getitem__)
+        assert weights is not None
+        means = torch.cat([x.sum(0) for x in start]).div_(data.shape[0])
+        return Direction(weights, torch.cat(sums), means, start.__getitem__)
 
     def measure(self, data: Tensor) -> Measures:
         losses = [0.0, 0.0]
         for step in self._steps:
-            losses[step[0]] += float(self.error.loss(self.machine, *step).mean())
+            losses[step[0]] += float(self._loss(*step).mean())
         return {"visible_loss": losses[0], "hidden_loss": losses[1], "total_loss": sum(losses)}
-
-    def state(self) -> dict[str, Tensor]:
-        return {}

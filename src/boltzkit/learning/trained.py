@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.devices import explaining_memory
 from ..likelihood import partition
 from ..likelihood.estimate import Estimate
 from ..models.belief_net import BeliefNet
@@ -39,6 +40,7 @@ class Trained:
             )
         return self.base
 
+    @explaining_memory
     def log_partition(self) -> Estimate:
         if self.log_z is None:
             seed = random.derive(self.seed, "log Z")
@@ -51,10 +53,10 @@ class Trained:
         self, given: Tensor, temperature: float, n_sweeps: int
     ) -> Callable[[Tensor], Tensor]:
         """A function from random streams to independent states of the first layer."""
-        request = given.numpy().tobytes(), temperature, n_sweeps
+        request = given.cpu().numpy().tobytes(), temperature, n_sweeps
         if (draw := self._last_sampler.get(request)) is None:
             machine = self.machine.at_temperature(temperature)
-            draw = independent.sampler(machine, self.find_base, given, n_sweeps)
+            draw = independent.sampler(machine, self.find_base, given.to(machine.device), n_sweeps)
             self._last_sampler = {request: draw}  # Setting one up costs 512 samples' time.
         return draw
 
@@ -84,7 +86,6 @@ def belief_sampler(
         draw_top = top.sampler(top_given, temperature, n_sweeps)
 
         def draw(counters: Tensor) -> Tensor:
-            counters = counters.to(device)
             return ancestral.downward(net, draw_top(counters)[:, :size], counters)[0]
 
         return draw
@@ -96,7 +97,6 @@ def belief_sampler(
     clamps = pad_missing(top_given, machine.units.size).to(device)
 
     def draw_given(counters: Tensor) -> Tensor:
-        counters = counters.to(device)
         start = ancestral.upward(net, draw_start(counters), counters)[-1]
         chains = gibbs.init(
             machine,

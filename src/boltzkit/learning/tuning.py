@@ -48,9 +48,7 @@ def run(name: str, learner: MachineLearner, data: Data, trainer: Trainer) -> Non
 
 
 def _mean_log_marginal(trained: Trained, rows: torch.Tensor) -> float:
-    rows = rows.double()
-    no_scale = rows.new_zeros(len(rows), 1)
-    return float(log_marginals(trained.conditional, rows, rows[:, None], no_scale)[0].mean())
+    return float(log_marginals(trained.conditional, rows)[0].mean())
 
 
 def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor) -> float:

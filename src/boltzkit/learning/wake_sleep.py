@@ -6,15 +6,17 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
-from ..kernels.dense import product
+from ..kernels.graphs import Graphs
+from ..kernels.products import product
 from ..models.belief_net import BeliefNet
 from ..models.machine import Machine
 from ..sampling import ancestral
-from .ascent import Ascent, Direction, prefixed
+from .ascent import Ascent, prefixed
 from .contrastive import Contrastive, Persistent
 from .gaps import Filler
 from .learner import MachineLearner
 from .loop import Batch, Measures
+from .rule import Direction
 
 
 def delta_rule(machine: Machine, side: int, given: Tensor, target: Tensor) -> Direction:
@@ -48,19 +50,29 @@ class WakeSleep:
         rule = top.rule
         assert isinstance(rule, Contrastive | Persistent)
         self._rule = rule
+        self._graphs = Graphs(
+            top.machine.device, *(machine.weights_changed for machine in (*net.up, *net.down))
+        )
 
-    def update(self, number: int, batch: Batch, rate: Tensor) -> None:
-        net = self.net
+    def _wake(self, rows: Tensor, counters: Tensor) -> list[Tensor]:
+        return ancestral.upward(self.net, rows, counters)
+
+    def _sleep(self, dreams: Tensor, counters: Tensor, *wake: Tensor) -> list[Direction]:
+        """The directions of the generative weights, then of the recognition weights."""
+        counters = random.split(counters, -(-len(dreams) // len(counters)))[: len(dreams)]
+        net, sleep = self.net, ancestral.downward(self.net, dreams, counters)
+        down = [delta_rule(x, 1, wake[i + 1], wake[i]) for i, x in enumerate(net.down)]
+        return down + [delta_rule(x, 0, sleep[i], sleep[i + 1]) for i, x in enumerate(net.up)]
+
+    def update(self, number: int, batch: Batch, rate: float) -> None:
         rows = batch.rows if self.filler is None else self.filler.fill(batch)
-        wake = ancestral.upward(net, rows, batch.counters)
+        wake = self._graphs.run(self._wake, rows, batch.counters)
         seen = wake[-1] if batch.targets is None else torch.cat([wake[-1], batch.targets], 1)
         self.top.update(number, batch._replace(rows=seen), rate)
         dreams = self._rule.samples[:, : wake[-1].shape[1]]
-        counters = random.split(batch.counters, -(-len(dreams) // len(rows)))[: len(dreams)]
-        sleep = ancestral.downward(net, dreams, counters)
-        for i, (up, down) in enumerate(zip(net.up, net.down, strict=True)):
-            self.generative[i].apply(number, delta_rule(down, 1, wake[i + 1], wake[i]), rate)
-            self.recognition[i].apply(number, delta_rule(up, 0, sleep[i], sleep[i + 1]), rate)
+        directions = self._graphs.run(self._sleep, dreams, batch.counters, *wake)
+        for ascent, direction in zip(self.generative + self.recognition, directions, strict=True):
+            ascent.apply(number, direction, rate)
 
     def measure(self) -> Measures:
         return self.top.measure()

@@ -16,7 +16,7 @@ def log_weights(
 
     A guide is its row with any gaps filled: q may be any law, and only p must respect the gaps.
     """
-    total, below, source = rows.new_zeros(len(rows)), rows, guides
+    total, below, source = rows.new_zeros(len(rows), dtype=torch.float64), rows, guides
     for up, down in zip(net.up, net.down, strict=True):
         above, field = draw_across(up, 0, source, counters)
         total += down.log_probability(0, below, down.field(1, above))

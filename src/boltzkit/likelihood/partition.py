@@ -79,7 +79,7 @@ def _estimate(machine: Machine, log_weights: Tensor) -> Estimate:
 
 
 def exact(machine: Machine, most: int = MOST_STATES) -> Estimate | None:
-    small = enumerate_machine(machine.to(torch.float64), most=most)
+    small = enumerate_machine(machine.double, most=most)
     if small is None:
         return None
     value = float(small.log_marginals().logsumexp(0))

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ..models.machine import Machine
-from ..units import Categorical
+from ..units import Categorical, Spin
 
-_CELLS_AT_ONCE = 2**19  # small enough to stay in cache
+_CELLS_AT_ONCE = 2**18  # small enough to stay in cache
 
 
 def block_changes(machine: Machine, rows: Tensor, field: Tensor, number: int) -> Tensor:
@@ -17,11 +17,11 @@ def block_changes(machine: Machine, rows: Tensor, field: Tensor, number: int) ->
     states, weights = rows[:, units], machine.weights[columns]
     direct = field[:, columns] if machine.is_lateral else machine.bias[None, columns]
     if not isinstance(block, Categorical):  # The only change is a flip.
-        low = float(block.nth_state(torch.zeros(())))
+        low = -1 if isinstance(block, Spin) else 0
         flip = 1 + low - 2 * states
         change = flip * direct + _through_second_layer(machine, field, weights, flip)
         return torch.stack([change * (states != low), change * (states == low)], 2)
-    log_p = block.by_unit(direct).expand(len(rows), -1, -1).clone()
+    log_p = block.by_unit(direct).double().expand(len(rows), -1, -1).clone()
     if not machine.is_lateral:
         ones = field.new_ones(len(rows), block.n_states)
         for unit, options in enumerate(weights.split(block.n_states)):
@@ -44,11 +44,14 @@ def _through_second_layer(
     size = max(1, _CELLS_AT_ONCE // weights.numel())
     results = []
     for part, amount in zip(field.split(size), amounts.split(size), strict=True):
-        moved = machine.log_normaliser(1, torch.addcmul(part[:, None], amount[..., None], weights))
-        results.append(moved.sum(2) - machine.log_normaliser(1, part).sum(1, keepdim=True))
+        moved = torch.addcmul(part[:, None], amount[..., None], weights).flatten(0, 1)
+        after = machine.log_normalisers(1, moved).view(len(part), -1)
+        results.append(after - machine.log_normalisers(1, part)[:, None])
     return torch.cat(results)
 
 
 def pseudo_log_likelihood(machine: Machine, rows: Tensor) -> Tensor:
     """sum_i log p(x_i | the other visible units), with every unit counted (Besag 1975)."""
+    if machine.is_lateral:  # A unit's field is all that the others tell it.
+        return machine.log_probability(0, rows, machine.field(0, rows))
     return -torch.stack([x.logsumexp(2).sum(1) for x in single_changes(machine, rows)]).sum(0)

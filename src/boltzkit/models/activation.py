@@ -1,21 +1,40 @@
 """Activations of unrolled machines."""
 
-from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
+from ..units import FAMILIES, Layer
 from .machine import Machine
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-    "relu": torch.relu,
-    "linear": lambda field: 1 * field,
-}
 # The units whose mean is the activation, or comes closest to it.
 UNITS_OF = {"sigmoid": "binary", "tanh": "spin", "relu": "relu", "linear": "gaussian"}
+# "truncated_normal" is the mean of a ReLU unit: a smooth max(0, x).
+MEAN_OF = {units: name for name, units in UNITS_OF.items()} | {"relu": "truncated_normal"}
+_FAMILY_OF = {name: FAMILIES[units] for units, name in MEAN_OF.items()}
 
 
-def activate(machine: Machine, side: int, name: str | None, field: Tensor) -> Tensor:
-    return machine.mean(side, field) if name is None else ACTIVATIONS[name](field)
+@lru_cache(maxsize=64)
+def _units(name: str, width: int) -> Layer:
+    return Layer((_FAMILY_OF[name](width),))
+
+
+def apply(name: str, field: Tensor, overwrite: bool = False) -> Tensor:
+    if name in ("linear", "relu"):
+        return field if name == "linear" else field.relu()
+    return _units(name, field.shape[-1]).mean(field, None, overwrite)
+
+
+def pull_back(name: str, field: Tensor, output: Tensor, error: Tensor) -> Tensor:
+    """The chain rule: from a derivative by the output to that by the field."""
+    if name in ("linear", "relu"):
+        return error if name == "linear" else torch.ops.aten.threshold_backward(error, output, 0)
+    return _units(name, field.shape[-1]).pull_back(field, None, output, error)
+
+
+def activate(
+    machine: Machine, side: int, name: str | None, field: Tensor, overwrite: bool = False
+) -> Tensor:
+    """By the named function, or else by the units' mean."""
+    return machine.mean(side, field, overwrite) if name is None else apply(name, field, overwrite)

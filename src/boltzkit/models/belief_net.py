@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ..kernels import random
@@ -21,20 +20,16 @@ class BeliefNet:
     up: list[Machine]
     down: list[Machine]
 
-    def to(self, where: torch.dtype | torch.device) -> "BeliefNet":
-        return BeliefNet([x.to(where) for x in self.up], [x.to(where) for x in self.down])
-
 
 def draw_across(
     machine: Machine, side: int, states: Tensor, counters: Tensor
 ) -> tuple[Tensor, Tensor]:
     """States of the layer opposite `side`, and the field that they were drawn from."""
     field, u = machine.field(side, states), random.uniform(counters, machine.layers[1 - side].size)
-    return machine.draw(1 - side, field, u.to(field.dtype)), field
+    return machine.draw(1 - side, field, u), field
 
 
 def upward_means(stack: list[Machine], activations: list[str | None], features: Tensor) -> Tensor:
     for machine, name in zip(stack, activations, strict=False):
-        machine = machine.to(features.dtype)
-        features = activate(machine, 1, name, machine.field_of_features(0, features))
+        features = activate(machine, 1, name, machine.field_of_features(0, features), True)
     return features

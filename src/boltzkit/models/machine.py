@@ -1,17 +1,19 @@
 """The undirected machine. The BM, the RBM and the DBM are shapes of it."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels.coupling import Coupling, is_sparse
-from ..kernels.dense import product
+from ..kernels.coupling import Coupling
+from ..kernels.cpu import units as kernels
 from ..units import Layer
 
-_LARGE = 2**17  # weights
+States = Any  # a tensor; or, for complete rows of bits on the CPU, a SciPy CSR matrix
 
 
 @dataclass(eq=False)
@@ -33,8 +35,9 @@ class Machine:
     precision: Tensor  # likewise; zero for discrete units
     mask: Tensor | None = None  # False where a weight is held at zero
 
-    def __post_init__(self) -> None:
-        self._single: Machine | None = None  # the original, if this is a large float64 copy
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Without the cached views, which would no longer share the tensors' memory."""
+        return Machine, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def is_lateral(self) -> bool:
@@ -51,6 +54,10 @@ class Machine:
     @cached_property
     def units(self) -> Layer:
         return sum(self.layers[1:], self.layers[0])
+
+    @cached_property
+    def visible(self) -> Layer:
+        return self.layers[0].split(self.n_visible)[0]
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -70,32 +77,48 @@ class Machine:
         return 0 if self.is_lateral else 1 - side
 
     @cached_property
+    def biases(self) -> list[Tensor]:
+        """A view for each layer."""
+        return [self.bias[self.columns(side)] for side in range(len(self.layers))]
+
+    @cached_property
+    def precisions(self) -> list[Tensor]:
+        return [self.precision[self.columns(side)] for side in range(len(self.layers))]
+
+    @cached_property
+    def _for_kernels(self) -> list[tuple[Any, ...]]:
+        parts = zip(self.layers, self.biases, self.precisions, strict=True)
+        return [(layer.layout, bias.numpy(), precision.numpy()) for layer, bias, precision in parts]
+
+    @cached_property
     def coupling(self) -> Coupling:
         return Coupling(self.weights)
 
-    def weights_changed(self) -> None:
-        """Call after writing to `weights`, to drop the copies made for speed."""
-        self.__dict__.pop("coupling", None)
-        self._copies.clear()
+    @cached_property
+    def double(self) -> "Machine":
+        """A float64 copy, which runs on the plain PyTorch path."""
+        weights, bias, precision = (x.double() for x in (self.weights, self.bias, self.precision))
+        return replace(self, weights=weights, bias=bias, precision=precision)
 
     @cached_property
-    def _copies(self) -> dict[torch.dtype | torch.device, "Machine"]:
-        return {}
+    def halves(self) -> tuple["Machine", "Machine"]:
+        """The second layer with the visible units alone, and with the latent ones alone."""
 
-    def to(self, where: torch.dtype | torch.device) -> "Machine":
-        if where in (self.weights.dtype, self.device):
-            return self
-        if where not in self._copies:
-            weights, bias, precision = (
-                x.to(where) for x in (self.weights, self.bias, self.precision)
+        def part(layer: Layer, columns: slice) -> Machine:
+            bias, precision = (
+                torch.cat([x[0][columns], x[1]]) for x in (self.biases, self.precisions)
             )
-            mask = None if self.mask is None else self.mask.to(weights.device)
-            self._copies[where] = replace(
-                self, weights=weights, bias=bias, precision=precision, mask=mask
+            return Machine(
+                (layer, self.layers[1]), layer.size, self.weights[columns], bias, precision
             )
-            if where == torch.float64 and weights.is_cpu and weights.numel() >= _LARGE:
-                self._copies[where]._single = self
-        return self._copies[where]
+
+        visible, latent = self.layers[0].split(self.n_visible)
+        return part(visible, slice(visible.width)), part(latent, slice(visible.width, None))
+
+    def weights_changed(self) -> None:
+        """Call after writing to the parameters, to drop the copies made for speed."""
+        for name in ("coupling", "double", "halves"):
+            self.__dict__.pop(name, None)
 
     def copy(self) -> "Machine":
         weights, bias, precision = (x.clone() for x in (self.weights, self.bias, self.precision))
@@ -113,47 +136,57 @@ class Machine:
         """Visible rows as rows of the first layer."""
         return pad_missing(rows, self.layers[0].size)
 
-    def field_of_features(self, side: int, features: Tensor) -> Tensor:
-        bias = self.bias[self.columns(self.opposite(side))]
-        return product(features, self.weights.T if side else self.weights, bias)
+    def field_of_features(self, side: int, features: States) -> Tensor:
+        return self.coupling.product(features, self.biases[self.opposite(side)], side)
 
-    def field(self, side: int, states: Tensor) -> Tensor:
+    def field(self, side: int, states: States) -> Tensor:
         """The field that these states of layer `side` give the opposite layer."""
-        layer, bias = self.layers[side], self.bias[self.columns(self.opposite(side))]
-        if self._single is not None and layer.is_discrete:
-            # Float32 is good to 1e-6 here, and this kernel gives a row the same sum in any batch.
-            return self._single.coupling.fields(
-                layer.layout, states.float(), bias.float(), side
-            ).double()
-        if is_sparse(layer.layout, states, len(bias)):
-            return self.coupling.fields(layer.layout, states, bias, side)
+        layer, coupling = self.layers[side], self.coupling
+        if coupling.has_cpu_kernels:
+            return coupling.fields(layer.layout, states, self.biases[self.opposite(side)], side)
         return self.field_of_features(side, layer.features(states))
 
     def reconstruction_field(self, states: Tensor) -> Tensor:
         """The field on the first layer that its own states cause, with the second at its means."""
         field = self.field(0, states)
-        return field if self.is_lateral else self.field_of_features(1, self.mean(1, field))
+        return field if self.is_lateral else self.field_of_features(1, self.mean(1, field, True))
 
-    def mean(self, side: int, field: Tensor) -> Tensor:
-        return self.layers[side].mean(field, self.precision[self.columns(side)])
+    def mean(self, side: int, field: Tensor, overwrite: bool = False) -> Tensor:
+        return self.layers[side].mean(field, self.precisions[side], overwrite)
 
     def draw(self, side: int, field: Tensor, u: Tensor) -> Tensor:
-        return self.layers[side].draw(field, self.precision[self.columns(side)], u)
+        return self.layers[side].draw(field, self.precisions[side], u)
 
     def log_normaliser(self, side: int, field: Tensor) -> Tensor:
-        return self.layers[side].log_normaliser(field, self.precision[self.columns(side)])
+        return self.layers[side].log_normaliser(field, self.precisions[side])
 
     def log_weight(self, side: int, features: Tensor, field: Tensor) -> Tensor:
-        return self.layers[side].log_weight(features, field, self.precision[self.columns(side)])
+        return self.layers[side].log_weight(features, field, self.precisions[side])
+
+    # The methods below give a float64 for each row.
+
+    def _by_kernel(self, what: int, side: int, states: Any, other: int, field: Tensor) -> Tensor:
+        layers, rows = self._for_kernels, None if states is None else states.numpy()
+        return torch.from_numpy(
+            kernels.log_densities(what, layers[side], rows, layers[other], field.numpy())
+        )
+
+    def log_normalisers(self, side: int, field: Tensor) -> Tensor:
+        """Summed over the layer."""
+        if self.coupling.has_cpu_kernels:
+            return self._by_kernel(kernels.MARGINAL, side, None, side, field)
+        return self.log_normaliser(side, field).sum(1, dtype=torch.float64)
 
     def log_probability(self, side: int, states: Tensor, field: Tensor) -> Tensor:
         """Of one layer's states, given their field. NaN cells are summed out."""
+        if self.coupling.has_cpu_kernels:
+            return self._by_kernel(kernels.CONDITIONAL, side, states, side, field)
         known = self.log_weight(side, self.layers[side].known_features(states), field)
-        return known - (self.log_normaliser(side, field) * ~states.isnan()).sum(1)
+        return known - (self.log_normaliser(side, field) * ~states.isnan()).sum(1).double()
 
     def log_marginal(
         self,
-        states: Tensor,
+        states: States,
         side: int = 0,
         other: Tensor | None = None,
         field: Tensor | None = None,
@@ -161,17 +194,22 @@ class Machine:
         """Minus the free energy of one layer's states: the other layer is summed out.
 
         `other` may clamp that layer's units; those that are NaN in it are still summed out.
-        `field` saves a product if the caller has it.
+        `field` saves a product if the caller has it. NaN states then add nothing of their own.
         """
-        features, bias = self.layers[side].features(states), self.bias[self.columns(side)]
         field = self.field(side, states) if field is None else field
-        if self.is_lateral:
-            return self.log_weight(0, features, (bias + field) / 2)
-        own, summed = self.log_weight(side, features, bias), self.log_normaliser(1 - side, field)
-        if other is None:
-            return own + summed.sum(-1)
-        clamped = self.log_weight(1 - side, self.layers[1 - side].known_features(other), field)
-        return own + clamped + (summed * other.isnan()).sum(-1)
+        bias, opposite = self.biases[side], self.opposite(side)
+        if not isinstance(states, Tensor):
+            result = self.log_normalisers(1, field) + torch.from_numpy(states @ bias.numpy())
+        elif self.coupling.has_cpu_kernels:
+            what = kernels.LATERAL if self.is_lateral else kernels.MARGINAL
+            result = self._by_kernel(what, side, states, opposite, field)
+        else:
+            slope = (bias + field) / 2 if self.is_lateral else bias
+            result = self.log_weight(side, self.layers[side].known_features(states), slope).double()
+            result += 0 if self.is_lateral else self.log_normalisers(opposite, field)
+        if other is None or self.is_lateral:
+            return result
+        return result + self.log_probability(opposite, other.expand(len(field), -1), field)
 
     def log_joint(self, states: Tensor) -> Tensor:
         """Minus the energy of states of all units."""
@@ -183,3 +221,7 @@ def pad_missing(rows: Tensor, size: int) -> Tensor:
     """The rows, with NaN added on the right up to `size` columns."""
     extra = size - rows.shape[-1]
     return torch.nn.functional.pad(rows, (0, extra), value=torch.nan) if extra else rows
+
+
+def has_gaps(states: States) -> bool:
+    return isinstance(states, Tensor) and math.isnan(states.sum())

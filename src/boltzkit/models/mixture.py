@@ -9,8 +9,8 @@ from functools import cached_property
 from torch import Tensor
 
 from ..kernels import random
-from ..kernels.dense import product
 from ..kernels.layout import Path
+from ..kernels.products import product
 from ..units import Layer
 from ..units.categorical import choose
 

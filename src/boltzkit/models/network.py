@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from ..kernels.dense import product
+from ..kernels.coupling import Coupling
 from ..units import Layer, ReLU
-from .activation import ACTIVATIONS, UNITS_OF
-from .machine import Machine
+from . import activation
+from .machine import Machine, States
 
 
 class TruncatedNormalMean(nn.Module):
@@ -27,7 +28,7 @@ class UnitMeans(nn.Module):
         self.layer = layer
 
     def forward(self, field: Tensor) -> Tensor:
-        return self.layer.mean(field, field.new_ones(self.layer.width))
+        return self.layer.mean(field, field.new_ones(1, self.layer.width))
 
 
 _MODULES: dict[str, Callable[[], nn.Module]] = {
@@ -37,12 +38,10 @@ _MODULES: dict[str, Callable[[], nn.Module]] = {
     "linear": nn.Identity,
     "truncated_normal": TruncatedNormalMean,
 }
-_FUNCTIONS = ACTIVATIONS | {"truncated_normal": TruncatedNormalMean()}
-_MEAN_OF = {units: name for name, units in UNITS_OF.items()} | {"relu": "truncated_normal"}
 
 
 def hidden_activation(machine: Machine, chosen: str | None) -> str:
-    return chosen or _MEAN_OF[machine.layers[1].blocks[0].name]
+    return chosen or activation.MEAN_OF[machine.layers[1].blocks[0].name]
 
 
 @dataclass(eq=False)
@@ -52,16 +51,19 @@ class Network:
     activations: list[str]  # of all layers but the last
     output: Layer  # the units whose field the last layer gives
 
-    def forward(
-        self, x: Tensor, first: int = 0, last: int | None = None,
-        between: Callable[[Tensor], Tensor] | None = None,
-    ) -> Tensor:  # fmt: skip
-        """Apply the layers from `first` up to `last`. The final layer gives a bare field."""
+    @cached_property
+    def _couplings(self) -> list[Coupling]:
+        return [Coupling(weights) for weights in self.weights]
+
+    def forward(self, x: States, first: int = 0, last: int | None = None) -> Tensor:
+        """Apply the layers from `first` up to `last`. The final layer gives a bare field.
+
+        A layer's weights may not change after its first use here.
+        """
         for i in range(first, len(self.weights) if last is None else last):
-            x = product(x, self.weights[i].to(x), self.biases[i].to(x))
+            x = self._couplings[i].product(x, self.biases[i])
             if i < len(self.activations):
-                x = _FUNCTIONS[self.activations[i]](x)
-                x = x if between is None else between(x)
+                x = activation.apply(self.activations[i], x, overwrite=True)
         return x
 
     def modules(self) -> list[nn.Module]:

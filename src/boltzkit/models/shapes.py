@@ -2,17 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.devices import check_room
 from ..units import Categorical, Layer
 from .machine import Machine
 
-MOST_WEIGHTS = 2**28  # training holds about six float32 copies: 6 GB
+Means = Callable[[], Tensor]  # reads the data, which waits until the size is known to be fine
+
+MOST_WEIGHTS = 2**28
+_BYTES_A_WEIGHT = 24  # training holds about six float32 copies
 # Even hidden layers of a deep machine start sparse. Half-on units would drown the layer between
 # them and the data in noise, and keep mean-field inference from settling.
 _DEEP_ACTIVITY = 0.075
@@ -21,21 +25,24 @@ _ACTIVE_UNITS, _LEAST_ACTIVITY = 32, 0.1
 _START_DEVIATION = 0.01
 
 
-def check_size(n_rows: int, n_columns: int) -> None:
+def check_size(n_rows: int, n_columns: int, device: torch.device | None = None) -> None:
     if n_rows * n_columns > MOST_WEIGHTS:
         raise ValueError(
             f"The model would need {n_rows:,} x {n_columns:,} weights, and the limit is "
             f"{MOST_WEIGHTS:,}. Use fewer hidden units, columns or categories."
         )
+    if device is not None:
+        check_room("Training", _BYTES_A_WEIGHT * n_rows * n_columns, device)
 
 
 def _untrained(
-    layers: tuple[Layer, ...], visible: Layer, means: Tensor, mask: Tensor | None, seed: int
+    layers: tuple[Layer, ...], visible: Layer, find_means: Means, mask: Tensor | None, seed: int
 ) -> Machine:
     """Nearly independent units, of which the visible ones have these means."""
     n_rows, n_columns = layers[0].width, layers[-1].width
     check_size(n_rows, n_columns)
-    units = sum(layers[1:], layers[0])
+    units, means = sum(layers[1:], layers[0]), find_means()
+    check_size(n_rows, n_columns, means.device)
     precision = units.real_columns.float().to(means.device)
     bias = torch.zeros_like(precision)
     if len(layers) == 2:
@@ -62,13 +69,13 @@ def _untrained(
 
 
 def restricted(
-    visible: Layer, hidden: Layer, means: Tensor, mask: Tensor | None, seed: int
+    visible: Layer, hidden: Layer, means: Means, mask: Tensor | None, seed: int
 ) -> Machine:
     return _untrained((visible, hidden), visible, means, mask, seed)
 
 
 def fully_connected(
-    visible: Layer, hidden: Layer, means: Tensor, mask: Tensor | None, seed: int
+    visible: Layer, hidden: Layer, means: Means, mask: Tensor | None, seed: int
 ) -> Machine:
     """`mask` is over units. No unit is coupled to itself."""
     layer = visible + hidden
@@ -91,7 +98,7 @@ def deep_block(weights: Tensor, places: Sequence[slice], i: int) -> Tensor:
     return weights[places[i + 1], places[i]].T if i % 2 else weights[places[i], places[i + 1]]
 
 
-def deep(visible: Layer, hidden: Sequence[Layer], means: Tensor, seed: int) -> Machine:
+def deep(visible: Layer, hidden: Sequence[Layer], means: Means, seed: int) -> Machine:
     stack = [visible, *hidden]
     sides = tuple(sum(stack[side + 2 :: 2], stack[side]) for side in (0, 1))
     mask = None
@@ -100,11 +107,13 @@ def deep(visible: Layer, hidden: Sequence[Layer], means: Tensor, seed: int) -> M
         mask = torch.zeros(sides[0].width, sides[1].width, dtype=torch.bool)
         for i in range(len(hidden)):
             deep_block(mask, deep_columns([layer.width for layer in stack]), i).fill_(True)
-    latent = sides[0].after(visible.size)
-    sparse = latent.nth_state(means.new_full((latent.size,), _DEEP_ACTIVITY))
-    return replace(
-        _untrained(sides, sides[0], torch.cat([means, sparse]), mask, seed), n_visible=visible.size
-    )
+    latent = sides[0].split(visible.size)[1]
+
+    def with_latent() -> Tensor:
+        seen = means()
+        return torch.cat([seen, latent.nth_state(seen.new_full((latent.size,), _DEEP_ACTIVITY))])
+
+    return replace(_untrained(sides, sides[0], with_latent, mask, seed), n_visible=visible.size)
 
 
 def fix_gauge(machine: Machine) -> None:

@@ -22,9 +22,8 @@ def learning_curves(model: Any) -> Figure:
     for name, one in zip(names, axes, strict=True):
         for number, (stage, part) in enumerate(history.groupby("stage", sort=False)):
             if part[name].notna().any():
-                one.plot(
-                    part[along], part[name], ".-", markersize=3, color=f"C{number}", label=stage
-                )
+                x, y = part[[along, name]].dropna().to_numpy().T
+                one.plot(x, y, ".-", markersize=3, color=f"C{number}", label=stage)
         one.set(title=name.replace("_", " ").capitalize(), xlabel=along.replace("_", " "))
         if history["stage"].nunique() > 1:
             one.legend(frameon=False, fontsize="small")

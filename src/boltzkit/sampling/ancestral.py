@@ -40,7 +40,7 @@ def conditioned(
     def descend() -> tuple[Tensor, Tensor]:
         above = downward(BeliefNet([], net.down[1:]), chains.states[:, :size], chains.counters)[0]
         field = first.field(1, above)
-        return field, first.log_probability(0, given, field)
+        return field, first.log_probability(0, given.expand(len(field), -1), field)
 
     field, log_p = descend()
     for step in range(n_steps):

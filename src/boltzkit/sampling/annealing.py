@@ -18,9 +18,11 @@ def anneal(
 
     The weights average to Z on the way out and to 1 / Z on the way back (Neal 2001).
     """
-    betas = torch.linspace(float(back), float(not back), n_steps + 1, dtype=torch.float64)
+    betas = torch.linspace(
+        float(back), float(not back), n_steps + 1, dtype=torch.float64, device=machine.device
+    )
     # At beta = 1 the component is free, which multiplies Z by the number of components.
-    log_weights = torch.tensor(math.log(len(base)) * (1 if back else -1), dtype=torch.float64)
+    log_weights = betas.new_full((), math.log(len(base)) * (1 if back else -1))
     for first in range(0, n_steps, gibbs.SWEEPS_AT_ONCE):
         part = betas[first : first + gibbs.SWEEPS_AT_ONCE + 1]
         moved = gibbs.step(machine, chains, len(part) - 1, path=(base, part))

@@ -40,7 +40,7 @@ class Conditional:
 
     def parts(self, rows: Tensor, copies: int = 1) -> Iterator[tuple[Tensor, bool]]:
         """Groups of row numbers that fit in memory, and whether each can be enumerated."""
-        counts = self.machine.layers[0].log_count(rows.isnan()).exp().round().to(rows.device)
+        counts = self.machine.layers[0].log_count(rows.isnan()).exp().round()
         limit = min(_MOST_COMPLETIONS, max(1, _MOST_PRODUCTS // self.machine.weights.numel()))
         few = counts * copies <= max(limit, copies)
         room = max(1, _CELLS_AT_ONCE // self.machine.units.width)
@@ -52,8 +52,8 @@ class Conditional:
 
     def enumerated(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """All completions, the row of each, and their unnormalised log probabilities."""
-        states, owner = completions(self.machine.layers[0], rows.double())
-        return states, owner, self.machine.to(torch.float64).log_marginal(states)
+        states, owner = completions(self.machine.layers[0], rows)
+        return states, owner, self.machine.log_marginal(states)
 
     def draws(self, rows: Tensor, repeats: Tensor | int, each: int) -> Tensor:
         """Independent completions, [row, draw, unit]. Equal rows differ by their `repeats`."""
@@ -62,7 +62,7 @@ class Conditional:
 
     def _chains(self, rows: Tensor, each: int, n_sweeps: int, salt: Tensor | int = 0) -> Chains:
         counters = random.split(random.streams_of_rows(self.seed, rows) + salt, each)
-        rows = pad_missing(rows.float(), self.machine.units.size).repeat_interleave(each, 0)
+        rows = pad_missing(rows, self.machine.units.size).repeat_interleave(each, 0)
         chains = start_in_mixture(self.find_base(), rows, counters)
         equilibrate(self.machine, self.find_base(), chains, n_sweeps)
         return chains
@@ -83,11 +83,9 @@ class Conditional:
             if small:
                 states, owner, log_p = self.enumerated(rows[part])
                 shares = (log_p - group_logsumexp(log_p, owner, len(part))[owner]).exp()
-                exact = machine.to(torch.float64)
+                first = machine.layers[0]
                 means = (
-                    exact.mean(1, exact.field(0, states))
-                    if side
-                    else exact.layers[0].features(states)
+                    machine.mean(1, machine.field(0, states)) if side else first.features(states)
                 )
                 values = statistic(means) * shares[:, None]
                 result = values.new_zeros(len(part), values.shape[1]).index_add_(0, owner, values)

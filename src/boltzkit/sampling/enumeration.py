@@ -16,20 +16,26 @@ _MOST_CELLS = 2**31  # states times the width of the other layer
 _CELLS_AT_ONCE = 2**19
 
 
-def fill_by_number(layer: Layer, rows: Tensor, numbers: Tensor) -> Tensor:
-    """For each row, the completion of its NaN cells that has this number."""
-    free = rows.isnan()
-    radix = torch.where(free, layer.n_states.to(rows.device), 1)
-    digits = numbers[:, None] // (radix.cumprod(1) // radix) % radix
-    return torch.where(free, layer.nth_state(digits).to(rows.dtype), rows)
+def fill_by_number(
+    layer: Layer, rows: Tensor, numbers: Tensor, owner: Tensor | None = None
+) -> Tensor:
+    """The completions of NaN cells that have these numbers. `owner` tells each one's row."""
+    radix = torch.where(rows.isnan(), layer.constant("n_states", rows.device), 1)
+    # Floats divide many times faster than integers, and hold these numbers exactly.
+    places, radix = (x.to(rows.dtype) for x in (radix.cumprod(1) // radix, radix))
+    if owner is not None:
+        rows, places, radix = (x.index_select(0, owner) for x in (rows, places, radix))
+    shifted = (numbers.to(rows.dtype)[:, None] / places).floor_()
+    digits = shifted - (shifted / radix).floor_().mul_(radix)
+    return torch.where(rows.isnan(), layer.nth_state(digits), rows)
 
 
 def completions(layer: Layer, rows: Tensor) -> tuple[Tensor, Tensor]:
     """All completions of each row's NaN cells, and the row that each belongs to."""
-    counts = layer.log_count(rows.isnan()).exp().round().long().to(rows.device)
+    counts = layer.log_count(rows.isnan()).exp().round().long()
     owner = torch.repeat_interleave(counts)
     numbers = torch.arange(len(owner), device=rows.device) - (counts.cumsum(0) - counts)[owner]
-    return fill_by_number(layer, rows[owner], numbers), owner
+    return fill_by_number(layer, rows, numbers, owner), owner
 
 
 @dataclass(eq=False)
@@ -40,6 +46,10 @@ class Enumeration:
     side: int
     n_states: int
     clamps: Tensor  # one row of all units, NaN where free
+
+    def __post_init__(self) -> None:
+        other = self.clamps[:, self.machine.span(1 - self.side)]
+        self._other = None if other.isnan().all() else other
 
     def _states(self, numbers: Tensor) -> Tensor:
         clamps = self.clamps[:, self.machine.span(self.side)]
@@ -53,12 +63,11 @@ class Enumeration:
 
     def log_marginals(self) -> Tensor:
         """Unnormalised, in the order of `chunks`."""
-        other = self.clamps[:, self.machine.span(1 - self.side)]
-        clamps = None if other.isnan().all() else other
-        return torch.cat([self.machine.log_marginal(x, self.side, clamps) for x in self.chunks()])
+        marginal = self.machine.log_marginal
+        return torch.cat([marginal(x, self.side, self._other) for x in self.chunks()])
 
     def cumulative(self) -> Tensor:
-        return self.log_marginals().double().softmax(0).cumsum(0)
+        return self.log_marginals().softmax(0).cumsum(0)
 
     def draw(self, cumulative: Tensor, counters: Tensor) -> Tensor:
         """Exact draws of the first layer."""

@@ -38,9 +38,14 @@ def init(machine: Machine, rows: Tensor, counters: Tensor, clamp: bool = False) 
     """Chains that start at these leading units. The rest, and NaN cells, follow the biases."""
     rows = pad_missing(rows, machine.units.size)
     u = random.uniform(counters, machine.units.size)
-    fresh = machine.units.draw(machine.bias.expand(len(rows), -1), machine.precision, u)
+    fresh = machine.units.draw(machine.bias.expand(rows.shape[0], -1), machine.precision, u)
     free = rows.isnan()
     return Chains(torch.where(free, fresh, rows), counters, free if clamp else None)
+
+
+def start_at(machine: Machine, rows: Tensor, counters: Tensor) -> Chains:
+    """Chains at whole states of the first layer, for sweeps that begin with the second one."""
+    return Chains(torch.nn.functional.pad(rows, (0, machine.units.size - rows.shape[1])), counters)
 
 
 def step(
@@ -85,7 +90,7 @@ def run(machine: Machine, chains: Chains, n_sweeps: int) -> None:
 
 def log_path_density(logits: Tensor, log_joint: Tensor, beta: Tensor) -> Tensor:
     """The unnormalised law on the path, from the mixture's and the machine's log densities."""
-    return ((1 - beta[:, None]) * logits.double()).logsumexp(1) + beta * log_joint.double()
+    return ((1 - beta[:, None]) * logits.double()).logsumexp(1) + beta * log_joint
 
 
 def plain_step(
@@ -100,11 +105,11 @@ def plain_step(
     states, units = chains.states, machine.units
     log_weights = states.new_zeros(len(states), dtype=torch.float64)
     for sweep in range(n_sweeps):
-        u = random.uniform(chains.counters, units.size + 1)
+        u = random.uniform(chains.counters, units.size + 1).to(states.dtype)
         heat = None
         if path is not None:
             base, betas = path[0], path[1].reshape(n_sweeps + 1, -1)[sweep : sweep + 2]
-            before, beta = betas.to(states.device).repeat(1, len(states) // betas.shape[1])
+            before, beta = betas.repeat(1, len(states) // betas.shape[1])
             logits, log_joint = base.log_joint(states), machine.log_joint(states)
             log_weights += log_path_density(logits, log_joint, beta)
             log_weights -= log_path_density(logits, log_joint, before)

@@ -12,9 +12,9 @@ from .gibbs import Chains
 N_RUNGS = 8
 
 
-def ladder(n_rungs: int = N_RUNGS) -> Tensor:
+def ladder(device: torch.device) -> Tensor:
     """From the machine to the mixture. Rungs are closer at the cold end, where modes part."""
-    return 1 - torch.linspace(0, 1, n_rungs, dtype=torch.float64) ** 1.5
+    return 1 - torch.linspace(0, 1, N_RUNGS, dtype=torch.float64, device=device) ** 1.5
 
 
 def step(machine: Machine, base: Mixture, chains: Chains, betas: Tensor, n_sweeps: int) -> None:
@@ -28,7 +28,7 @@ def step(machine: Machine, base: Mixture, chains: Chains, betas: Tensor, n_sweep
     order = torch.arange(len(logits), device=machine.device).view(-1, len(betas))
 
     def density(who: Tensor, rungs: slice) -> Tensor:
-        beta, chain = betas[rungs].to(who.device).expand_as(who).flatten(), who.flatten()
+        beta, chain = betas[rungs].expand_as(who).flatten(), who.flatten()
         return gibbs.log_path_density(logits[chain], log_joint[chain], beta).view_as(who)
 
     for parity in (0, 1):

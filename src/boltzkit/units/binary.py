@@ -21,6 +21,9 @@ class Binary(Units):
     def mean(self, field: Tensor, precision: Tensor) -> Tensor:
         return torch.sigmoid(field)
 
+    def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
+        return torch.ops.aten.sigmoid_backward(error, mean)
+
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
         return torch.sigmoid(field).gt_(u)
 

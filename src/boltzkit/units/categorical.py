@@ -40,6 +40,10 @@ class Categorical(Units):
     def mean(self, field: Tensor, precision: Tensor) -> Tensor:
         return self.by_unit(field).softmax(-1).flatten(-2)
 
+    def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
+        weighted = self.by_unit(mean * error)
+        return (weighted - self.by_unit(mean) * weighted.sum(-1, keepdim=True)).flatten(-2)
+
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
         return choose(self.by_unit(field), u).to(field.dtype)
 

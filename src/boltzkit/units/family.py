@@ -44,6 +44,10 @@ class Units(ABC):
         """The mean of the features."""
 
     @abstractmethod
+    def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
+        """`error` times the mean's derivative by the field, which is the features' covariance."""
+
+    @abstractmethod
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
         """States, from one uniform number for each unit."""
 

@@ -20,6 +20,9 @@ class Gaussian(Units):
     def mean(self, field: Tensor, precision: Tensor) -> Tensor:
         return field / precision
 
+    def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
+        return error / precision
+
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
         return field / precision + torch.erfinv(2 * u - 1) * (2 / precision).sqrt()
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels import coupling
-from ..kernels.dense import product
+from ..kernels import products
+from ..kernels.cpu import units as kernels
 from ..kernels.layout import Layout
 from .family import Units
 
@@ -19,12 +19,19 @@ def _join(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
 
+def _suit_kernels(field: Tensor, precision: Tensor) -> bool:
+    return field.ndim == 2 and precision.ndim == 1 and products.suits_kernels(field)
+
+
 @dataclass(frozen=True)
 class Layer:
     blocks: tuple[Units, ...]
 
     def __add__(self, other: "Layer") -> "Layer":
         return Layer(self.blocks + other.blocks)
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[Units, ...]]]:
+        return Layer, (self.blocks,)
 
     @cached_property
     def size(self) -> int:
@@ -45,13 +52,10 @@ class Layer:
             yield block, slice(unit, unit + block.size), slice(column, column + block.width)
             unit, column = unit + block.size, column + block.width
 
-    def before(self, n_units: int) -> "Layer":
-        """The blocks that hold the first `n_units` units."""
-        return Layer(tuple(block for block, units, _ in self.spans() if units.start < n_units))
-
-    def after(self, n_units: int) -> "Layer":
-        """The blocks that follow the first `n_units` units."""
-        return Layer(tuple(block for block, units, _ in self.spans() if units.start >= n_units))
+    def split(self, n_units: int) -> tuple["Layer", "Layer"]:
+        """The blocks that hold the first `n_units` units, and the rest."""
+        count = sum(units.start < n_units for _, units, _ in self.spans())
+        return Layer(self.blocks[:count]), Layer(self.blocks[count:])
 
     def _per_unit(self, value: Callable[[Units], int]) -> np.ndarray:
         return np.repeat([value(block) for block in self.blocks], [b.size for b in self.blocks])
@@ -60,6 +64,10 @@ class Layer:
     def n_states(self) -> Tensor:
         """For each unit; 0 for a real-valued one."""
         return torch.from_numpy(self._per_unit(lambda block: block.n_states))
+
+    @cached_property
+    def log_counts(self) -> Tensor:
+        return torch.where(self.n_states > 0, self.n_states.double().log(), math.inf)
 
     @cached_property
     def layout(self) -> Layout:
@@ -76,8 +84,24 @@ class Layer:
         """Whether each column belongs to a real-valued unit."""
         return self.n_states[self.unit_of_column] == 0
 
+    @cached_property
+    def _copies(self) -> dict[tuple[str, torch.device], Tensor]:
+        return {}
+
+    @cached_property
+    def ones(self) -> Tensor:
+        return torch.ones(self.width, dtype=torch.float32)
+
+    def constant(self, name: str, device: torch.device) -> Tensor:
+        """One of the tensors above, kept on this device: a CUDA graph cannot upload it."""
+        if (name, device) not in self._copies:
+            self._copies[name, device] = getattr(self, name).to(device)
+        return self._copies[name, device]
+
     def per_column(self, per_unit: Tensor) -> Tensor:
-        return per_unit if self.size == self.width else per_unit[..., self.unit_of_column]
+        if self.size == self.width:
+            return per_unit
+        return per_unit.index_select(-1, self.constant("unit_of_column", per_unit.device))
 
     def features(self, state: Tensor) -> Tensor:
         if self.size == self.width:
@@ -85,6 +109,8 @@ class Layer:
         return _join([block.features(state[..., units]) for block, units, _ in self.spans()])
 
     def total(self, states: Tensor) -> Tensor:
+        if self.size == self.width:
+            return states.sum(0)
         return _join([block.total(states[:, units]) for block, units, _ in self.spans()])
 
     def known_features(self, rows: Tensor) -> Tensor:
@@ -99,10 +125,27 @@ class Layer:
             [b.log_normaliser(field[..., c], precision[..., c]) for b, _, c in self.spans()]
         )
 
-    def mean(self, field: Tensor, precision: Tensor) -> Tensor:
+    def mean(self, field: Tensor, precision: Tensor | None, overwrite: bool = False) -> Tensor:
+        """With no `precision`, real units have unit variance. `overwrite` gives up the field."""
+        precision = self.constant("ones", field.device) if precision is None else precision
+        if _suit_kernels(field, precision):
+            means = kernels.means(self.layout, field.numpy(), precision.numpy(), overwrite)
+            return torch.from_numpy(means)
         return _join([b.mean(field[..., c], precision[..., c]) for b, _, c in self.spans()])
 
+    def pull_back(
+        self, field: Tensor, precision: Tensor | None, mean: Tensor, error: Tensor
+    ) -> Tensor:
+        precision = self.constant("ones", field.device) if precision is None else precision
+        tensors = field, precision, mean, error
+        if len(self.blocks) == 1:
+            return self.blocks[0].pull_back(*tensors)
+        return _join([b.pull_back(*(x[..., c] for x in tensors)) for b, _, c in self.spans()])
+
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
+        if _suit_kernels(field, precision) and u.dtype == field.dtype:
+            arrays = field.numpy(), precision.numpy(), u.numpy()
+            return torch.from_numpy(kernels.draw(self.layout, *arrays))
         return _join(
             [b.draw(field[..., c], precision[..., c], u[..., s]) for b, s, c in self.spans()]
         )
@@ -112,8 +155,7 @@ class Layer:
 
     def uniform_mean(self) -> Tensor:
         """The mean of the features when no field acts."""
-        zero = torch.zeros(self.width, dtype=torch.float32)
-        return self.mean(zero, zero + 1)
+        return self.mean(0 * self.ones, None)
 
     def mean_range(self, margin: float) -> tuple[Tensor, Tensor]:
         """The features' least and greatest values, moved by `margin` towards their uniform mean."""
@@ -133,11 +175,12 @@ class Layer:
 
     def log_count(self, free: Tensor | None = None) -> Tensor:
         """The log of the number of states of the free units, infinite if one is real-valued."""
-        each = torch.where(self.n_states > 0, self.n_states.double().log(), math.inf)
-        return each.sum() if free is None else torch.where(free.cpu(), each, 0).sum(-1)
+        if free is None:
+            return self.log_counts.sum()
+        return torch.where(free, self.constant("log_counts", free.device), 0).sum(-1)
 
     def correlate(self, states: Tensor, right: Tensor) -> Tensor:
         """features(states).T @ right."""
-        if coupling.is_sparse(self.layout, states, right.shape[1]):
-            return coupling.correlate(self.layout, states, right)
-        return product(self.features(states).T, right)
+        if self.size < self.width and products.suits_kernels(states):
+            return products.correlate(self.layout, states, right)
+        return products.product(self.features(states).T, right)

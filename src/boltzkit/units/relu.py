@@ -28,6 +28,9 @@ class ReLU(Units):
         standard = z + math.sqrt(2 / math.pi) / erfcx(-z.clamp(max=20) / math.sqrt(2))
         return standard.to(field.dtype) / precision.sqrt()
 
+    def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
+        return error * (1 / precision - mean * (mean - field / precision)).clamp_(min=0)
+
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
         z = (field / precision.sqrt()).double()
         below = torch.special.erfc(-z / math.sqrt(2)) / 2

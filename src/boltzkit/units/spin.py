@@ -23,6 +23,9 @@ class Spin(Units):
     def mean(self, field: Tensor, precision: Tensor) -> Tensor:
         return torch.tanh(field)
 
+    def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(error, mean)
+
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
         return self.nth_state(torch.sigmoid(2 * field).gt_(u))
 

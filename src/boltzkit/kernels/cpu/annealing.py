@@ -6,12 +6,11 @@ import numpy as np
 
 from ..layout import CATEGORICAL, GAUSSIAN
 from .draws import cumulate, peak, pick
-from .events import TILE, Array, add_rows, list_active
-from .functions import total
+from .events import TILE, Array
 from .job import Job
 from .launch import inline, routine
 from .random import key_at, uniforms
-from .simd import LANES, first, load, splat, store
+from .simd import LANES, first, load, splat, store, wide_total
 
 
 @routine
@@ -28,7 +27,7 @@ def dot(blocks: Array, starts: Array, state: Array, edges: Array, field: Array) 
             for unit in range(low, high, LANES):
                 left = high - unit
                 sums = sums + load(state, unit, left) * load(field, shift + unit, left)
-    return picked + total(sums)
+    return picked + wide_total(sums)
 
 
 @inline
@@ -36,21 +35,11 @@ def _confinement(job: Job, state: Array) -> float:
     """The model's quadratic energy less the base's."""
     energy = 0.0
     for block in range(len(job.blocks)):
-        if job.blocks[block, 0] == GAUSSIAN:
+        if job.blocks[block, 0] >= GAUSSIAN:
             for unit in range(job.blocks[block, 1], job.blocks[block, 2]):
                 at = job.starts[unit]
                 energy += (job.precision[at] - job.base_precision[at]) * state[unit] * state[unit]
     return energy / 2
-
-
-@inline
-def refresh_logits(job: Job, task: int, top: int, n_chains: int) -> None:
-    """Sum the logits afresh, for a machine of one layer, whose sweep lists no events."""
-    columns, amounts, zero = job.columns[task], job.amounts[task], np.int64(0)
-    for chain in range(top, top + n_chains):
-        state, logits = job.states[chain], job.logits[chain, 0]
-        count = list_active(job.blocks, job.starts, state, zero, len(state), columns, amounts, zero)
-        add_rows(job.base_up, 0, columns, amounts, zero, count, job.half_offsets, logits)
 
 
 @inline
@@ -68,7 +57,7 @@ def step(job: Job, chain: int, sweep: int, log_density: float, work: Array) -> i
     rung = chain % job.betas.shape[1]
     before, beta = job.betas[sweep, rung], job.betas[sweep + 1, rung]
     for j in range(0, size, LANES):
-        both = load(job.logits[chain, 0], j, LANES) + load(job.logits[chain, 1], j, LANES)
+        both = load(job.logits[0, chain], j, size - j) + load(job.logits[1, chain], j, size - j)
         store(logits, j, LANES, both)
     top = peak(logits, size)
     sum_before = cumulate(logits, size, top, 1 - before, work)

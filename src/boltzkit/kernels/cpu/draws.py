@@ -3,8 +3,8 @@
 from typing import Any
 
 from .events import Array
-from .functions import Floats, exp, normal_quantile
-from .launch import inline
+from .functions import Floats, exp, log, mills_ratio, normal_density, normal_quantile
+from .launch import inline, routine
 from .simd import (
     LANES,
     bits,
@@ -13,6 +13,7 @@ from .simd import (
     last,
     leading,
     load,
+    magnitude,
     running_sum,
     splat,
     sqrt,
@@ -44,6 +45,24 @@ def gaussian(field: Floats, precision: Floats, u: Floats, old: Floats, overshoot
     mean = field * variance
     noise = sqrt(variance * (1 - overshoot * overshoot)) * normal_quantile(u)
     return mean + overshoot * (mean - old) + noise
+
+
+@routine
+def rectified(field: Floats, precision: Floats, u: Floats) -> Floats:
+    """From a normal law that is cut off below zero: the value with the share `u` above it."""
+    deviation = 1 / sqrt(precision)
+    z = field * deviation
+    depth = magnitude(z)
+    ratio = mills_ratio(depth)
+    direct = z - normal_quantile(u - u * normal_density(z) * ratio)
+    # In the tail the quantile would underflow. Newton's method solves for its logarithm.
+    target, slope = 0 - log(u), 1 / ratio
+    x = 2 * target / (slope + sqrt(slope * slope + 1.6 * target))
+    for _ in range(2):
+        there = mills_ratio(depth + x)
+        x = x + there * (target + log(there * slope) - x * (depth + 0.5 * x))
+    x = where(z < 0, x, direct)
+    return where(x < 0, 0, x) * deviation
 
 
 @inline

@@ -12,14 +12,15 @@ import torch
 from torch import Tensor
 
 from ..hashing import STEP
-from ..layout import BINARY
+from ..layout import plain_layout
 from . import draws
-from .events import TILE, Array, add_products, event_buffers, list_nonzero, pack_part
-from .functions import exp, total
+from .events import TILE, Array, event_buffers
+from .functions import exp
 from .launch import Kernel, count_tasks, inline, share
-from .products import UNITS_AT_ONCE, correlate_units, sorting_buffers
+from .packing import pack_part
+from .products import UNITS_AT_ONCE, correlate_units, project, sorting_buffers
 from .random import key_at, uniforms
-from .simd import LANES, load, splat, store, where
+from .simd import LANES, load, splat, store, where, wide_total
 
 _DOWN_AND_UP, _HIDDEN, _WEIGHTS, _FINISH = range(4)
 _STEP = np.uint64(STEP)
@@ -59,13 +60,10 @@ def _down_and_up(
         own = s.weights[low:high]
         pack_part(own, np.bool_(False), s.up[task], zero, len(s.up[task]), zero, high - low)
         pack_part(own, yes, down, zero, len(down), zero, n_hidden)
-    for i in range(n_chains):
-        ends[i + 1] = list_nonzero(
-            s.chains[i], n_visible, n_visible + n_hidden, -n_visible, columns, amounts, ends[i]
-        )
-    add_products(
-        down, columns, amounts, ends, n_chains, s.bias[low:high], yes, s.fields[task], zero, zero
-    )
+    project(
+        s.blocks, s.starts, s.chains, zero, n_chains, n_visible, n_visible + n_hidden,
+        down, s.bias[low:high], yes, s.fields[task], zero, columns, amounts, ends,
+    )  # fmt: skip
     for i in range(n_chains):
         key = key_at(s.counters[i], sweep)
         for unit in range(low, high, LANES):
@@ -74,25 +72,13 @@ def _down_and_up(
             store(s.chains[i], unit, high - unit, drawn)
             store(s.visible[n_data + i], unit, high - unit, drawn)
     top = zero if is_last else n_data
-    for row in range(top, n_data + n_chains):
-        if row < n_data:
-            for unit in range(low, high, LANES):
-                store(s.visible[row], unit, high - unit, load(data[row], unit, high - unit))
-        ends[row - top + 1] = list_nonzero(
-            s.visible[row], low, high, -low, columns, amounts, ends[row - top]
-        )
-    add_products(
-        s.up[task],
-        columns,
-        amounts,
-        ends,
-        n_data + n_chains - top,
-        s.zeros,
-        yes,
-        s.partial[task],
-        top,
-        zero,
-    )
+    for row in range(top, n_data):
+        for unit in range(low, high, LANES):
+            store(s.visible[row], unit, high - unit, load(data[row], unit, high - unit))
+    project(
+        s.blocks, s.starts, s.visible, top, n_data + n_chains - top, low, high,
+        s.up[task], s.zeros, yes, s.partial[task], zero, columns, amounts, ends,
+    )  # fmt: skip
 
 
 @inline
@@ -162,6 +148,7 @@ def _weights(
             end,
             s.signed,
             s.zeros,
+            np.bool_(True),
             gradient,
             np.int64(0),
             sorting,
@@ -185,7 +172,7 @@ def _weights(
                 store(row, j, left, w + step)
                 moved = moved + step * other_offsets
                 store(absorbed, j, LANES, load(absorbed, j, LANES) + offset * step)
-            s.bias[unit] += rate * direction - total(moved)
+            s.bias[unit] += rate * direction - wide_total(moved)
 
 
 @inline
@@ -244,7 +231,7 @@ class Driver:
         self._arguments = (
             *sorting_buffers(n_tasks, n_rows, n_visible),
             *(tensor.numpy() for tensor in (weights, bias, offsets, chains, counters)),
-            np.array([[BINARY, 0, n_visible]]), np.arange(n_visible + 1),
+            *plain_layout(n_visible + n_hidden),
             zeros(n_rows, n_visible), zeros(hidden_tiles, n_rows, TILE), zeros(n_hidden),
             zeros(n_tasks, hidden_tiles, each, TILE),
             zeros(n_tasks, -(-each // TILE), n_hidden, TILE),

@@ -4,56 +4,16 @@ An event is a field column and an amount: the value of an active unit, or the ch
 that flipped. Multiplying by the weights is then adding up a few of their rows.
 """
 
-from typing import Any
-
 import numpy as np
-import torch
-from torch import Tensor
 
 from ..layout import CATEGORICAL
-from .launch import Kernel, count_tasks, inline, routine, share
+from .launch import inline, routine
 from .simd import LANES, bits, load, lowest_bit, splat, store
 
 TILE = 4 * LANES  # columns that are summed in registers; a tile's rows stay in the L2 cache
 _ROWS_IN_L1, _FEWEST_EVENTS = 128, 24
 
 Array = np.ndarray
-
-
-@routine
-def pack_part(
-    matrix: Array, transpose: bool, tiles: Array, first: int, last: int, begin: int, end: int
-) -> None:
-    """Fill the tiles from `first` to `last`, in their rows from `begin` to `end`."""
-    n_rows, stride = tiles.shape[1], matrix.shape[1]
-    width = len(matrix) if transpose else stride
-    for tile in range(first, last):
-        left = min(TILE, width - tile * TILE)
-        for row in range(begin, end):
-            target = (tile * n_rows + row) * TILE
-            for j in range(0, TILE, LANES):
-                count = 0 if transpose else left - j
-                store(tiles, target + j, LANES, load(matrix, row * stride + tile * TILE + j, count))
-            if transpose:
-                for j in range(left):
-                    tiles[tile, row, np.uint64(j)] = matrix[np.uint64(tile * TILE + j), row]
-
-
-@Kernel
-def _pack(task: int, n_tasks: int, arguments: Any) -> None:
-    matrix, transpose, tiles = arguments
-    # Either way a thread reads one stretch of the matrix, which it has just written.
-    begin, end = (0, tiles.shape[1]) if transpose else share(task, n_tasks, tiles.shape[1])
-    first, last = share(task, n_tasks, len(tiles)) if transpose else (0, len(tiles))
-    pack_part(matrix, transpose, tiles, first, last, begin, end)
-
-
-def pack(matrix: Tensor, transpose: bool = False) -> Array:
-    """The matrix as [tile, row, column in tile], aligned to cache lines and padded with zeros."""
-    n_rows, width = matrix.shape[::-1] if transpose else matrix.shape
-    tiles = torch.empty(-(-width // TILE), n_rows, TILE, dtype=torch.float32).numpy()
-    _pack(count_tasks(8 * tiles.size, n_rows), (matrix.contiguous().numpy(), transpose, tiles))
-    return tiles
 
 
 @inline

@@ -3,13 +3,18 @@
 from typing import Any
 
 from .launch import inline
-from .simd import as_floats, as_words, last, running_sum, splat, sqrt, to_floats, where
+from .simd import as_floats, as_words, splat, sqrt, to_floats, where
 
 Floats = Any  # a `simd.FLOATS` vector, which exists only in compiled code
 
 _ROUNDER = 1.5 * 2.0**23  # adding it leaves a float32's nearest integer in its low bits
 _LOG_2 = 0.6931471805599453
-_EXP_SERIES = (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0)
+# These two are Chebyshev interpolants, of (exp(x) - 1) / x and of `mills_ratio(t)` (t + 4).
+_EXP_SERIES = (0.00836317307, 0.0418756445, 0.16666577, 0.499993721, 1.0, 1.0)
+_MILLS_SERIES = (
+    -4.19438057e-06, -0.000393845331, 0.00033466055, 0.00391870494, -0.00872264247,
+    -0.0188295208, 0.151391837, -0.467553366, 0.970409551, -1.5237703, 1.89321906,
+)  # fmt: skip
 _ATANH_SERIES = (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0)
 # Giles, "Approximating the erfinv function" (2010), single precision.
 _ERFINV_CENTRE = (
@@ -31,13 +36,8 @@ def _polynomial(x: Floats, coefficients: tuple[float, ...]) -> Floats:
 
 
 @inline
-def total(x: Floats) -> float:
-    return last(running_sum(x))
-
-
-@inline
 def exp(x: Floats) -> Floats:
-    """Relative error under 1e-5. The argument is clipped to [-60, 60]."""
+    """Relative error 3e-7 near zero, and 1e-5 far out. The argument is clipped to [-60, 60]."""
     x = where(x < -60, -60, x)
     x = where(x < 60, x, 60)
     rounded = x * (1 / _LOG_2) + _ROUNDER
@@ -60,3 +60,15 @@ def normal_quantile(u: Floats) -> Floats:
     centre = _polynomial(w - 2.5, _ERFINV_CENTRE)
     tail = _polynomial(sqrt(w) - 3, _ERFINV_TAIL)
     return where(w < 5, centre, tail) * (2 * u - 1) * 2**0.5
+
+
+@inline
+def mills_ratio(t: Floats) -> Floats:
+    """The normal law's mass above t over its density there, for t >= 0."""
+    inverse = 1 / (t + 4)
+    return inverse * _polynomial((t - 4) * inverse, _MILLS_SERIES)
+
+
+@inline
+def normal_density(t: Floats) -> Floats:
+    return exp(-0.5 * t * t) * 0.3989422804014327

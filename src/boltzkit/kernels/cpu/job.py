@@ -1,23 +1,24 @@
 """What the two sweep kernels share: their arguments, and how events reach the fields."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..layout import Layout, Path
+from ..layout import GAUSSIAN, Layout, Path
 from .events import (
     TILE,
     Array,
     add_products,
     add_rows,
     event_buffers,
-    list_active,
-    pack,
     rows_at_once,
 )
-from .launch import count_tasks, routine
+from .launch import count_tasks, inline, routine
+from .packing import pack
+from .products import project
 from .simd import LANES
 
 REFRESH = 256  # sweeps after which fields are summed afresh, so that rounding cannot build up
@@ -31,6 +32,7 @@ class Job(NamedTuple):
     blocks: Array
     starts: Array
     edges: Array  # the first unit of each layer, then the unit count
+    restless: Array  # whether so many of a layer's units are real that following changes is slow
     bias: Array
     precision: Array
     up: Array  # packed weights from the first layer
@@ -49,7 +51,7 @@ class Job(NamedTuple):
     half_offsets: Array  # each layer's share of a component's logit starts from half its offset
     base_up: Array  # the components' fields as packed weights, for each layer
     base_down: Array
-    logits: Array  # [chain, layer, component]
+    logits: Array  # [layer, chain, component]
     columns: Array  # from here on: scratch space, a row for each task
     amounts: Array
     ends: Array
@@ -68,10 +70,17 @@ def prepare(
     group = rows_at_once(n_chains, n_tasks, 2 * n_units)
     fields = torch.empty(n_chains, width + -width % LANES, dtype=torch.float32).numpy()
     fields[:, width:] = 0
+    restless = np.zeros(2, bool)
+    for side, (begin, end) in enumerate(itertools.pairwise(edges.tolist())):
+        blocks = layout.blocks.tolist()
+        n_real = sum(
+            high - low for kind, low, high in blocks if kind >= GAUSSIAN and begin <= low < end
+        )
+        restless[side] = 2 * n_real >= end - begin
     annealing = _NO_PATH
     if path is not None:
         middle = layout.starts[edges[1]]
-        half_offsets = np.pad(path.offsets.numpy() / 2, (0, TILE - len(path.offsets)))
+        half_offsets = path.offsets.numpy() / 2
         annealing = (
             path.betas.contiguous().numpy(),
             path.fields.numpy(),
@@ -79,10 +88,10 @@ def prepare(
             half_offsets,
             pack(path.fields[:, :middle], transpose=True),
             pack(path.fields[:, middle:], transpose=True) if middle < width else _NO_TILES,
-            np.tile(half_offsets, (n_chains, 2, 1)),
+            np.zeros((2, n_chains, len(half_offsets)), np.float32) + half_offsets,
         )
     arguments: tuple[Any, ...] = (
-        *layout, edges, bias.numpy(), precision.numpy(), up, down,
+        *layout, edges, restless, bias.numpy(), precision.numpy(), up, down,
         states.numpy(), counters.numpy(), _NO_MATRIX if free is None else free.float().numpy(),
         fields, np.zeros(n_chains),
         int(n_sweeps), first_side, np.float32(overshoot), *annealing,
@@ -93,25 +102,41 @@ def prepare(
     return n_tasks, Job(*arguments)
 
 
+@inline
+def _project(
+    job: Job, task: int, top: int, n_chains: int, side: int,
+    tiles: Array, start: Array, out: Array, at: int,
+) -> None:  # fmt: skip
+    project(
+        job.blocks, job.starts, job.states, top, n_chains, job.edges[side], job.edges[side + 1],
+        tiles, start, np.bool_(True), out, at, job.columns[task], job.amounts[task], job.ends[task],
+    )  # fmt: skip
+
+
+@inline
+def project_logits(job: Job, task: int, top: int, n_chains: int, side: int) -> None:
+    """Sum a layer's share of the mixture's logits afresh."""
+    tiles = job.base_down if side else job.base_up
+    _project(job, task, top, n_chains, side, tiles, job.half_offsets, job.logits[side], np.int64(0))
+
+
 @routine
 def publish(job: Job, task: int, top: int, n_chains: int, side: int, to: int, afresh: bool) -> None:
     """Add the events of layer `side` to the fields of layer `to`, and to the mixture's logits.
 
     The chains are those from `top` on. `afresh` starts from the biases and the whole state.
     """
-    columns, amounts, ends = job.columns[task], job.amounts[task], job.ends[task]
-    if afresh:
-        begin, end = job.edges[side], job.edges[side + 1]
-        for i in range(n_chains):
-            ends[i + 1] = list_active(
-                job.blocks, job.starts, job.states[top + i], begin, end, columns, amounts, ends[i]
-            )
     at, stop = job.starts[job.edges[to]], job.starts[job.edges[to + 1]]
     tiles, bias = job.down if side else job.up, job.bias[at:stop]
+    if afresh:
+        _project(job, task, top, n_chains, side, tiles, bias, job.fields, at)
+        if len(job.betas):
+            project_logits(job, task, top, n_chains, side)
+        return
+    columns, amounts, ends = job.columns[task], job.amounts[task], job.ends[task]
     add_products(tiles, columns, amounts, ends, n_chains, bias, afresh, job.fields, top, at)
     if len(job.betas):
         tiles = job.base_down if side else job.base_up
         for i in range(n_chains):
-            target = job.logits[top + i, side]
-            source = job.half_offsets if afresh else target
-            add_rows(tiles, 0, columns, amounts, ends[i], ends[i + 1], source, target)
+            target = job.logits[side, top + i]
+            add_rows(tiles, 0, columns, amounts, ends[i], ends[i + 1], target, target)

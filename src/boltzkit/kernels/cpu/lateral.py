@@ -14,7 +14,7 @@ from ..layout import CATEGORICAL, SPIN
 from . import annealing, draws
 from .events import Array
 from .functions import log
-from .job import REFRESH, Job, publish
+from .job import REFRESH, Job, project_logits, publish
 from .launch import Kernel, inline, share
 from .random import key_at, uniforms
 from .simd import LANES, first, load, store
@@ -95,7 +95,7 @@ def sweep_lateral(task: int, n_tasks: int, arguments: Any) -> None:
             if sweep % REFRESH == 0:
                 publish(job, task, top, n_chains, side, side, np.bool_(True))
             if annealed:
-                annealing.refresh_logits(job, task, top, n_chains)
+                project_logits(job, task, top, n_chains, side)
                 for chain in range(top, top + n_chains):
                     state = job.states[chain]
                     twice = annealing.dot(blocks, starts, state, job.edges, job.fields[chain])

@@ -1,4 +1,8 @@
-"""Products with sparse states: the fields of a layer, and the correlations of two."""
+"""Products of states and matrices: the fields of a layer, and the correlations of two.
+
+Sparse rows are multiplied as events and dense rows in blocks. Both sum in the same order, so a
+row's result does not depend on the rows around it.
+"""
 
 from typing import Any
 
@@ -6,39 +10,130 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..layout import Layout
-from .events import Array, add_products, event_buffers, list_active, pack, rows_at_once
+from ..layout import CATEGORICAL, Layout
+from .blocks import BLOCK_COLUMNS, BLOCK_ROWS, multiply_block
+from .events import TILE, Array, add_products, event_buffers, list_active, rows_at_once
 from .launch import Kernel, count_tasks, routine, share
+from .packing import pack
+from .simd import LANES, bits, count_bits, load
 
-UNITS_AT_ONCE = 32
+UNITS_AT_ONCE = 8 * BLOCK_ROWS
+_DEPTH = 1024  # rows of a tile that stay in the L2 cache
+# In multiply-adds of vectors within a block: an event in a tile, listing it, and sorting it too.
+_EVENT_COST, _LISTING_COST, _SORTING_COST = 7, 8, 30
+_CELLS_SAMPLED = 512
+
+
+@routine
+def _is_dense(
+    blocks: Array, states: Array, top: int, n_rows: int, begin: int, end: int,
+    width: int, overhead: int,
+) -> bool:  # fmt: skip
+    """Whether blocks are the faster way to multiply these rows and units by `width` columns."""
+    for block in range(len(blocks)):
+        if blocks[block, 0] == CATEGORICAL and blocks[block, 1] < end and blocks[block, 2] > begin:
+            return False
+    n_sampled, n_events = min(n_rows, 1 + _CELLS_SAMPLED // (end - begin)), 0
+    for i in range(n_sampled):
+        state = states[top + i * n_rows // n_sampled]
+        for at in range(begin, end, LANES):
+            n_events += count_bits(bits(load(state, at, end - at) != 0))
+    by_events = n_events * (-(-width // TILE) * _EVENT_COST + overhead)
+    padding = max(n_rows, BLOCK_ROWS) / n_rows
+    return by_events > n_sampled * (end - begin) * -(-width // LANES) * padding
+
+
+@routine
+def _add_blocks(
+    left: Array, left_at: int, row_stride: int, step: int, n_rows: int,
+    tiles: Array, depth: int, start: Array, afresh: bool, out: Array, top: int, at: int,
+) -> None:  # fmt: skip
+    """As `add_products`, for a matrix with these strides that begins at `left_at`."""
+    width, stride = len(start), out.shape[1]
+    part = -(-depth // -(-depth // _DEPTH))
+    for k in range(0, depth, part):
+        for column in range(0, width, BLOCK_COLUMNS):
+            right_at = (column // TILE * tiles.shape[1] + k) * TILE + column % TILE
+            for row in range(0, n_rows, BLOCK_ROWS):
+                out_at = (top + row) * stride + at + column
+                source, source_at, source_row = out[0], out_at, stride
+                if afresh and k == 0:
+                    source, source_at, source_row = start, column, 0
+                multiply_block(
+                    left, left_at + row * row_stride + k * step, row_stride, step,
+                    tiles, right_at, TILE, source, source_at, source_row, out, out_at, stride,
+                    n_rows - row, min(part, depth - k), min(BLOCK_COLUMNS, width - column),
+                )  # fmt: skip
+
+
+@routine
+def project(
+    blocks: Array, starts: Array, states: Array, top: int, n_rows: int, begin: int, end: int,
+    tiles: Array, start: Array, afresh: bool, out: Array, at: int,
+    columns: Array, amounts: Array, ends: Array,
+) -> None:  # fmt: skip
+    """Add the product of some rows' units to the same rows of `out`, from column `at` on.
+
+    `afresh` first sets them to `start`.
+    """
+    if _is_dense(blocks, states, top, n_rows, begin, end, len(start), np.int64(_LISTING_COST)):
+        stride, one = states.shape[1], np.int64(1)
+        _add_blocks(
+            states, top * stride + begin, stride, one, n_rows,
+            tiles, end - begin, start, afresh, out, top, at,
+        )  # fmt: skip
+        return
+    for i in range(n_rows):
+        ends[i + 1] = list_active(
+            blocks, starts, states[top + i], begin, end, columns, amounts, ends[i]
+        )
+    add_products(tiles, columns, amounts, ends, n_rows, start, afresh, out, top, at)
 
 
 @Kernel
 def _fields(task: int, n_tasks: int, arguments: Any) -> None:
-    blocks, starts, states, tiles, bias, out, all_columns, all_amounts, all_ends = arguments
-    columns, amounts, ends = all_columns[task], all_amounts[task], all_ends[task]
+    blocks, starts, states, tiles, bias, afresh, out, columns, amounts, ends = arguments
     begin, end = share(task, n_tasks, len(states))
-    for top in range(begin, end, len(ends) - 1):
-        n_rows = min(len(ends) - 1, end - top)
-        for i in range(n_rows):
-            state = states[top + i]
-            ends[i + 1] = list_active(
-                blocks, starts, state, np.int64(0), len(state), columns, amounts, ends[i]
-            )
-        add_products(
-            tiles, columns, amounts, ends, n_rows, bias, np.bool_(True), out, top, np.int64(0)
-        )
+    group, zero = ends.shape[1] - 1, np.int64(0)
+    for top in range(begin, end, group):
+        project(
+            blocks, starts, states, top, min(group, end - top), zero, states.shape[1],
+            tiles, bias, afresh, out, zero, columns[task], amounts[task], ends[task],
+        )  # fmt: skip
 
 
-def fields(layout: Layout, states: Tensor, tiles: Array, bias: Tensor) -> Tensor:
-    """bias + features(states) @ weights, for packed weights."""
-    out = torch.empty(len(states), len(bias), dtype=torch.float32)
-    n_tasks = count_tasks(states.numel() * len(bias) // 4, len(states))
-    group = rows_at_once(len(states), n_tasks, states.shape[1])
-    scratch = event_buffers(n_tasks, group * states.shape[1])
+def fields(
+    layout: Layout, states: Array, tiles: Array, start: Array, out: Array | None = None
+) -> Array:
+    """start + features(states) @ weights, for packed weights. A matrix `start` is added to."""
+    (n_rows, n_units), afresh = states.shape, start.ndim == 1
+    if out is None:
+        out = np.empty((n_rows, len(start)), np.float32) if afresh else start
+    if not n_rows:
+        return out
+    n_tasks = count_tasks(n_units * out.size // 16, n_rows)
+    group = rows_at_once(n_rows, n_tasks, n_units)
+    arrays = np.ascontiguousarray(states), tiles, start if afresh else out[0], afresh, out
     ends = np.zeros((n_tasks, group + 1), np.int64)
-    arrays = states.contiguous().numpy(), tiles, bias.numpy(), out.numpy()
-    _fields(n_tasks, (*layout, *arrays, *scratch, ends))
+    _fields(n_tasks, (*layout, *arrays, *event_buffers(n_tasks, group * n_units), ends))
+    return out
+
+
+@Kernel
+def _fields_of_events(task: int, n_tasks: int, arguments: Any) -> None:
+    columns, amounts, ends, tiles, bias, out = arguments
+    begin, end = share(task, n_tasks, len(out))
+    for top in range(begin, end, 256):
+        count, yes = min(256, end - top), np.bool_(True)
+        add_products(tiles, columns, amounts, ends[top:], count, bias, yes, out, top, np.int64(0))
+
+
+def fields_of_sparse(rows: Any, tiles: Array, bias: Array) -> Array:
+    """The same for a SciPy CSR matrix, whose rows are lists of events as they stand."""
+    out = np.empty((rows.shape[0], len(bias)), np.float32)
+    parts = (rows.indices, np.int32), (rows.data, np.float32), (rows.indptr, np.int64)
+    events = (np.require(part, dtype, ["C", "W"]) for part, dtype in parts)
+    _fields_of_events(count_tasks(rows.nnz * len(bias) // 4, len(out)), (*events, tiles, bias, out))
     return out
 
 
@@ -52,17 +147,18 @@ def sorting_buffers(n_tasks: int, n_rows: int, width: int) -> tuple[Array, ...]:
 @routine
 def correlate_units(
     blocks: Array, starts: Array, states: Array, begin: int, end: int, tiles: Array, zeros: Array,
-    out: Array, top: int, sorting: Any, task: int,
+    afresh: bool, out: Array, top: int, sorting: Any, task: int,
 ) -> None:  # fmt: skip
-    """Write the rows of features(states).T @ right for a few units, from row `top` of `out` on."""
-    columns, amounts, rows, row_amounts = (
-        sorting[0][task],
-        sorting[1][task],
-        sorting[2][task],
-        sorting[3][task],
-    )
-    row_ends, ends = sorting[4][task], sorting[5][task]
-    n_rows, width = len(states), starts[end] - starts[begin]
+    """Add the rows of features(states).T @ right for a few units, from row `top` of `out` on."""
+    n_rows, width, zero = len(states), starts[end] - starts[begin], np.int64(0)
+    if _is_dense(blocks, states, zero, n_rows, begin, end, len(zeros), np.int64(_SORTING_COST)):
+        _add_blocks(
+            states, begin, np.int64(1), states.shape[1], width,
+            tiles, n_rows, zeros, afresh, out, top, zero,
+        )  # fmt: skip
+        return
+    columns, amounts, row_ends = sorting[0][task], sorting[1][task], sorting[4][task]
+    rows, row_amounts, ends = sorting[2][task], sorting[3][task], sorting[5][task]
     for row in range(n_rows):
         row_ends[row + 1] = list_active(
             blocks, starts, states[row], begin, end, columns, amounts, row_ends[row]
@@ -80,38 +176,29 @@ def correlate_units(
             place = np.uint64(ends[slot])
             rows[place], row_amounts[place] = row, amounts[event]
             ends[slot] += 1
-    add_products(
-        tiles, rows, row_amounts, ends, width, zeros, np.bool_(True), out, top, np.int64(0)
-    )
+    add_products(tiles, rows, row_amounts, ends, width, zeros, afresh, out, top, zero)
 
 
 @Kernel
 def _correlate(task: int, n_tasks: int, arguments: Any) -> None:
-    blocks, starts, states, tiles, zeros, out = arguments[:6]
+    blocks, starts, states, tiles, zeros, afresh, out = arguments[:7]
     # Each thread keeps to one stretch of the result, which is the one it will read next.
     first, last = share(task, n_tasks, states.shape[1])
     for begin in range(first, last, UNITS_AT_ONCE):
-        end = min(begin + UNITS_AT_ONCE, last)
         correlate_units(
-            blocks,
-            starts,
-            states,
-            begin,
-            end,
-            tiles,
-            zeros,
-            out,
-            starts[begin],
-            arguments[6:],
-            task,
-        )
+            blocks, starts, states, begin, min(begin + UNITS_AT_ONCE, last), tiles, zeros,
+            afresh, out, starts[begin], arguments[7:], task,
+        )  # fmt: skip
 
 
-def correlate(layout: Layout, states: Tensor, right: Tensor) -> Tensor:
-    """features(states).T @ right."""
-    (n_rows, n_units), width = states.shape, int(layout.starts[-1])
-    out = torch.empty(width, right.shape[1], dtype=torch.float32)
-    n_tasks = count_tasks(states.numel() * right.shape[1] // 4, n_units)
-    arrays = states.contiguous().numpy(), pack(right), np.zeros(right.shape[1], np.float32)
-    _correlate(n_tasks, (*layout, *arrays, out.numpy(), *sorting_buffers(n_tasks, n_rows, width)))
+def correlate(
+    layout: Layout, states: Array, right: Tensor, out: Array | None = None, adds: bool = False
+) -> Array:
+    """features(states).T @ right, as a new matrix, or written or added to `out`."""
+    (n_rows, n_units), width, n_columns = states.shape, int(layout.starts[-1]), right.shape[1]
+    out = torch.empty(width, n_columns, dtype=torch.float32).numpy() if out is None else out
+    n_tasks = count_tasks(states.size * n_columns // 16, n_units)
+    arrays = np.ascontiguousarray(states), pack(right), np.zeros(n_columns, np.float32)
+    sorting = sorting_buffers(n_tasks, n_rows, width)
+    _correlate(n_tasks, (*layout, *arrays, not adds, out, *sorting))
     return out

@@ -45,6 +45,19 @@ def _fill_uniform(task: int, n_tasks: int, arguments: Any) -> None:
 
 
 def uniform(counters: Tensor, width: int) -> Tensor:
-    out = torch.empty(len(counters), width, dtype=torch.float32)
-    _fill_uniform(count_tasks(4 * out.numel(), len(out)), (counters.numpy(), out.numpy()))
-    return out
+    out = np.empty((counters.shape[0], width), np.float32)
+    _fill_uniform(count_tasks(4 * out.size, len(out)), (counters.numpy(), out))
+    return torch.from_numpy(out)
+
+
+@Kernel
+def _fill_streams(task: int, n_tasks: int, arguments: Any) -> None:
+    seed, first, out = arguments
+    for i in range(len(out)):
+        out[i] = key_at(seed, first + i)
+
+
+def streams(seed: int, first: int, count: int) -> Tensor:
+    out = np.empty(count, np.int64)
+    _fill_streams(1, (seed, first, out))
+    return torch.from_numpy(out)

@@ -41,7 +41,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, _LLVM[vector])
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
+def broadcast(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
     first = builder.insert_element(empty, scalar, _INT(0))
     return builder.shuffle_vector(first, empty, _INDICES(None))
@@ -50,7 +50,7 @@ def _broadcast(builder: Any, scalar: Any) -> Any:
 def _widen(context: Any, builder: Any, value: Any, given: types.Type, wanted: Vector) -> Any:
     if given == wanted:
         return value
-    return _broadcast(builder, context.cast(builder, value, given, wanted.lane))
+    return broadcast(builder, context.cast(builder, value, given, wanted.lane))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -106,9 +106,13 @@ def _running_sum(builder: Any, vector: Any) -> Any:
     return vector
 
 
+def _swapped(builder: Any, vector: Any, shift: int) -> Any:
+    return builder.shuffle_vector(vector, vector, _INDICES([i ^ shift for i in range(LANES)]))
+
+
 def _largest(builder: Any, vector: Any) -> Any:
     for shift in (8, 4, 2, 1):
-        other = builder.shuffle_vector(vector, vector, _INDICES([i ^ shift for i in range(LANES)]))
+        other = _swapped(builder, vector, shift)
         vector = builder.select(builder.fcmp_ordered("<", vector, other), other, vector)
     return builder.extract_element(vector, _INT(0))
 
@@ -117,6 +121,7 @@ as_words = _unary(FLOATS, WORDS, lambda b, x: b.bitcast(x, _LLVM[WORDS]))
 as_floats = _unary(WORDS, FLOATS, lambda b, x: b.bitcast(x, _LLVM[FLOATS]))
 to_floats = _unary(WORDS, FLOATS, lambda b, x: b.sitofp(x, _LLVM[FLOATS]))
 sqrt = _unary(FLOATS, FLOATS, lambda b, x: _call(b, "llvm.sqrt.v16f32", x.type, x))
+magnitude = _unary(FLOATS, FLOATS, lambda b, x: _call(b, "llvm.fabs.v16f32", x.type, x))
 running_sum = _unary(FLOATS, FLOATS, _running_sum)
 largest = _unary(FLOATS, types.float32, _largest)
 first = _unary(FLOATS, types.float32, lambda b, x: b.extract_element(x, _INT(0)))
@@ -157,18 +162,22 @@ def count_bits(typing: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda c, builder, s, values: builder.ctpop(values[0])
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), _LLVM[FLOATS].as_pointer())
+@intrinsic
+def wide_total(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes, in float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = builder.fpext(values[0], ir.VectorType(ir.DoubleType(), LANES))
+        for shift in (8, 4, 2, 1):
+            wide = builder.fadd(wide, _swapped(builder, wide, shift))
+        return builder.extract_element(wide, _INT(0))
+
+    return types.float64(FLOATS), emit
 
 
 def _leading_lanes(builder: Any, count: Any) -> Any:
-    count = _broadcast(builder, builder.trunc(count, _INT))
+    count = broadcast(builder, builder.trunc(count, _INT))
     return builder.icmp_signed("<", _INDICES(list(range(LANES))), count)
-
-
-def _is_floats(array: Any) -> bool:
-    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
 
 
 @intrinsic
@@ -177,24 +186,56 @@ def leading(typing: Any, count: Any) -> Any:
     return FLAGS(types.int64), lambda c, builder, s, values: _leading_lanes(builder, values[0])
 
 
+def is_floats(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+
+
+def address_of(context: Any, builder: Any, signature: Any, values: Any, argument: int = 0) -> Any:
+    """Of an array argument's value at the flat offset that the next argument gives."""
+    array = context.make_array(signature.args[argument])(context, builder, values[argument])
+    return builder.gep(array.data, [values[argument + 1]])
+
+
+def emit_load(builder: Any, address: Any, count: Any = None) -> Any:
+    floats = _LLVM[FLOATS]
+    address = builder.bitcast(address, floats.as_pointer())
+    if count is None:
+        return builder.load(address, align=4)
+    operands = address, _INT(4), _leading_lanes(builder, count), floats(None)
+    return _call(builder, "llvm.masked.load.v16f32.p0", floats, *operands)
+
+
+def emit_store(builder: Any, vector: Any, address: Any, count: Any = None) -> None:
+    address = builder.bitcast(address, vector.type.as_pointer())
+    if count is None:
+        builder.store(vector, address, align=4)
+    else:
+        operands = vector, address, _INT(4), _leading_lanes(builder, count)
+        _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), *operands)
+
+
+def _whole_or_part(builder: Any, count: Any, emit: Callable[[Any], None]) -> None:
+    is_whole = builder.icmp_signed(">=", count, count.type(LANES))
+    with builder.if_else(is_whole, likely=True) as (whole, part):
+        with whole:
+            emit(None)
+        with part:
+            emit(count)
+
+
 @intrinsic
 def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     """Up to `count` values from a flat offset. Lanes past them are zero, and are not read."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, floats = _address(context, builder, signature, values), _LLVM[FLOATS]
-        result = cgutils.alloca_once(builder, floats)
-        is_whole = builder.icmp_signed(">=", values[2], values[2].type(LANES))
-        with builder.if_else(is_whole, likely=True) as (whole, part):
-            with whole:
-                builder.store(builder.load(address, align=4), result)
-            with part:
-                operands = address, _INT(4), _leading_lanes(builder, values[2]), floats(None)
-                loaded = _call(builder, "llvm.masked.load.v16f32.p0", floats, *operands)
-                builder.store(loaded, result)
+        address = address_of(context, builder, signature, values)
+        result = cgutils.alloca_once(builder, _LLVM[FLOATS])
+        _whole_or_part(
+            builder, values[2], lambda n: builder.store(emit_load(builder, address, n), result)
+        )
         return builder.load(result)
 
-    return (FLOATS(array, types.int64, types.int64), emit) if _is_floats(array) else None
+    return (FLOATS(array, types.int64, types.int64), emit) if is_floats(array) else None
 
 
 @intrinsic
@@ -202,15 +243,9 @@ def store(typing: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
     """Write up to `count` lanes at a flat offset."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature, values)
-        is_whole = builder.icmp_signed(">=", values[2], values[2].type(LANES))
-        with builder.if_else(is_whole, likely=True) as (whole, part):
-            with whole:
-                builder.store(values[3], address, align=4)
-            with part:
-                operands = values[3], address, _INT(4), _leading_lanes(builder, values[2])
-                _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), *operands)
+        address = address_of(context, builder, signature, values)
+        _whole_or_part(builder, values[2], lambda n: emit_store(builder, values[3], address, n))
         return context.get_dummy_value()
 
     signature = types.none(array, types.int64, types.int64, FLOATS)
-    return (signature, emit) if _is_floats(array) else None
+    return (signature, emit) if is_floats(array) else None

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .launch import Kernel, count_tasks, share
@@ -15,7 +14,7 @@ _TINY = 1e-30  # A weight with no gradient would decay into subnormal numbers, w
 
 @Kernel
 def _scale(task: int, n_tasks: int, arguments: Any) -> None:
-    direction, square, velocity, out, momentum, gain, memory, debias, epsilon = arguments
+    direction, square, velocity, out, adds, momentum, gain, memory, debias, epsilon = arguments
     begin, end = share(task, n_tasks, len(direction))
     for at in range(begin, end, LANES):
         left = end - at
@@ -25,20 +24,22 @@ def _scale(task: int, n_tasks: int, arguments: Any) -> None:
         if len(velocity):
             step = step + momentum * load(velocity, at, left)
             store(velocity, at, left, where(step * step < _TINY, 0, step))
-        store(out, at, left, gain * step / sqrt(debias * mean_square + epsilon * epsilon))
+        step = gain * step / sqrt(debias * mean_square + epsilon * epsilon)
+        store(out, at, left, load(out, at, left) + step if adds else step)
 
 
 def scaled_step(
-    direction: Tensor, count: Tensor, square: Tensor, velocity: Tensor | None,
-    momentum: float, averages: bool, memory: float, epsilon: float,
-) -> Tensor:  # fmt: skip
+    direction: Tensor, count: Tensor, square: Tensor, velocity: Tensor | None, out: Tensor,
+    rate: float | None, momentum: float, averages: bool, memory: float, epsilon: float,
+) -> None:  # fmt: skip
+    """Write the step to `out`; or, with a rate, add it."""
     counter = count.numpy()
     counter += 1
-    n, out = float(counter), torch.empty_like(square)
+    n = float(counter)
     gain = (1 - momentum) / (1 - momentum**n) if averages else 1.0
     arrays = (
         _NO_VELOCITY if x is None else x.numpy().ravel() for x in (direction, square, velocity, out)
     )
-    constants = float(momentum), gain, memory, 1 / (1 - memory**n), epsilon
-    _scale(count_tasks(8 * out.numel(), out.numel()), (*arrays, *constants))
-    return out
+    constants = float(momentum), gain * (1 if rate is None else rate), memory, 1 / (1 - memory**n)
+    n_tasks = count_tasks(8 * out.numel(), out.numel())
+    _scale(n_tasks, (*arrays, rate is not None, *constants, epsilon))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..layout import CATEGORICAL, GAUSSIAN, SPIN
+from ..layout import CATEGORICAL, GAUSSIAN, RELU, SPIN
 from . import annealing, draws
 from .events import Array, list_nonzero
 from .job import REFRESH, Job, publish
@@ -48,18 +48,22 @@ def _redraw(
             at, left = shift + unit, high - unit
             x = draws.mix(base, at, left, beta, load(field, at, left))
             before, u = load(state, unit, left), uniforms(key, unit)
-            if kind == GAUSSIAN:
+            if kind >= GAUSSIAN:
                 own = load(job.precision, at, left)
                 precision = draws.mix(job.base_precision, at, left, beta, own)
-                after = draws.gaussian(x, precision, u, before, job.overshoot)
+                if kind == RELU:
+                    after = draws.rectified(x, precision, u)
+                else:
+                    after = draws.gaussian(x, precision, u, before, job.overshoot)
             else:
                 after = draws.two_valued(x, u, off)
             if has_clamps:
                 after = where(load(free, unit, left) != 0, after, before)
             store(state, unit, left, after)
             store(work, unit - low, LANES, after - before)
-        shift = starts[low] - starts[begin]
-        count = list_nonzero(work, 0, high - low, shift, columns, amounts, count)
+        if not job.restless[int(begin > 0)]:
+            shift = starts[low] - starts[begin]
+            count = list_nonzero(work, 0, high - low, shift, columns, amounts, count)
     return count
 
 
@@ -101,4 +105,5 @@ def sweep_layers(task: int, n_tasks: int, arguments: Any) -> None:
                     job, chain, low, high, key, beta, base, work, columns, amounts, ends[i]
                 )
             if half + 1 < 2 * job.n_sweeps:
-                publish(job, task, top, n_chains, side, 1 - side, (half + 1) % (2 * REFRESH) < 2)
+                afresh = job.restless[side] or (half + 1) % (2 * REFRESH) < 2
+                publish(job, task, top, n_chains, side, 1 - side, afresh)

@@ -1,0 +1,74 @@
+"""Matrices in the order in which products read them, and other transposes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .blocks import transpose_block
+from .events import TILE, Array
+from .launch import Kernel, count_tasks, routine, share
+from .simd import LANES, load, store
+
+
+@routine
+def pack_part(
+    matrix: Array, transpose: bool, tiles: Array, first: int, last: int, begin: int, end: int
+) -> None:
+    """Fill the tiles from `first` to `last`, in their rows from `begin` to `end`."""
+    n_rows, stride = tiles.shape[1], matrix.shape[1]
+    for row in range(begin, end, LANES) if not transpose else range(0):
+        for tile in range(first, last):
+            for i in range(row, min(row + LANES, end)):
+                for j in range(tile * TILE, (tile + 1) * TILE, LANES):
+                    values = load(matrix, i * stride + j, stride - j)
+                    store(tiles, (tile * n_rows + i) * TILE + j % TILE, LANES, values)
+    for j in range(first * TILE, last * TILE, LANES) if transpose else range(0):
+        for row in range(begin, end, LANES):
+            to = (j // TILE * n_rows + row) * TILE + j % TILE
+            transpose_block(
+                matrix, j * stride + row, stride, len(matrix) - j, end - row, tiles, to, TILE
+            )
+
+
+@Kernel
+def _pack(task: int, n_tasks: int, arguments: Any) -> None:
+    matrix, transpose, tiles = arguments
+    # Either way a thread reads one stretch of the matrix, which it has just written.
+    begin, end = (0, tiles.shape[1]) if transpose else share(task, n_tasks, tiles.shape[1])
+    first, last = share(task, n_tasks, len(tiles)) if transpose else (0, len(tiles))
+    pack_part(matrix, transpose, tiles, first, last, begin, end)
+
+
+def pack(matrix: Tensor, transpose: bool = False) -> Array:
+    """The matrix as [tile, row, column in tile], aligned to cache lines and padded with zeros."""
+    array = matrix.numpy()
+    n_rows, width = array.shape[::-1] if transpose else array.shape
+    if array.flags.f_contiguous and not array.flags.c_contiguous:
+        array, transpose = array.T, not transpose
+    tiles = torch.empty(-(-width // TILE), n_rows, TILE, dtype=torch.float32).numpy()
+    _pack(count_tasks(8 * tiles.size, n_rows), (np.ascontiguousarray(array), transpose, tiles))
+    return tiles
+
+
+@Kernel
+def _add_transpose(task: int, n_tasks: int, arguments: Any) -> None:
+    matrix, all_blocks = arguments
+    size, block = len(matrix), all_blocks[task]
+    for i in range(task * LANES, size, n_tasks * LANES):
+        for j in range(i, size, LANES):
+            height, width = min(LANES, size - i), min(LANES, size - j)
+            transpose_block(matrix, j * size + i, size, width, height, block, 0, LANES)
+            transpose_block(matrix, i * size + j, size, height, width, block, LANES**2, LANES)
+            for k in range(height):
+                at = (i + k) * size + j
+                store(matrix, at, width, load(matrix, at, width) + load(block, k * LANES, LANES))
+            for k in range(width if j > i else 0):
+                at, mirrored = (j + k) * size + i, load(block, (LANES + k) * LANES, LANES)
+                store(matrix, at, height, load(matrix, at, height) + mirrored)
+
+
+def add_transpose(matrix: Tensor) -> None:
+    n_tasks = count_tasks(16 * matrix.numel(), len(matrix))
+    _add_transpose(n_tasks, (matrix.numpy(), np.empty((n_tasks, 2 * LANES**2), np.float32)))

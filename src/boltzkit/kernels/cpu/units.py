@@ -1,0 +1,208 @@
+"""The units' formulas, for whole rows: means, draws and log densities."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..layout import BINARY, CATEGORICAL, GAUSSIAN, RELU, SPIN, Layout
+from . import draws
+from .events import Array
+from .functions import Floats, exp, log, mills_ratio, normal_density
+from .launch import Kernel, count_tasks, inline, routine, share
+from .simd import LANES, first, leading, load, magnitude, splat, sqrt, store, where, wide_total
+
+_FACTORS_A_LOG = 64 * LANES  # each is at most 2, so that their product stays finite
+_FAR_TAIL = 30  # deviations, beyond which a mean would be lost in a difference
+_LOG_2_PI = math.log(2 * math.pi)
+_NO_MATRIX = np.zeros((0, 0), np.float32)
+
+
+@inline
+def _rectified_mean(field: Floats, precision: Floats) -> Floats:
+    deviation = 1 / sqrt(precision)
+    z = field * deviation
+    ratio, density = mills_ratio(magnitude(z)), normal_density(z)
+    mean = z + where(z < 0, 1 / ratio, density / (1 - density * ratio))
+    return where(z < -_FAR_TAIL, -1 / (z + 2 / z), mean) * deviation
+
+
+@inline
+def _store_odds(field: Array, at: int, size: int, out: Array) -> tuple[Any, float]:
+    """Write exp(field - its peak) for one categorical unit. Returns the peak and their sum."""
+    for j in range(0, size, LANES):
+        store(out, j, LANES, load(field, at + j, size - j))
+    top, sums = draws.peak(out, size), splat(0)
+    for j in range(0, size, LANES):
+        odds = where(leading(size - j), exp(load(out, j, LANES) - top), 0)
+        store(out, j, LANES, odds)
+        sums = sums + odds
+    return top, wide_total(sums)
+
+
+@Kernel
+def _means_or_draws(task: int, n_tasks: int, arguments: Any) -> None:
+    blocks, starts, fields, precision, all_u, out, all_work = arguments
+    begin, end = share(task, n_tasks, len(out))
+    drawing, work, one = len(all_u) > 0, all_work[task], np.float32(1)
+    for row in range(begin, end):
+        field, result = fields[row if len(fields) > 1 else 0], out[row]
+        u = all_u[row] if drawing else field
+        for block in range(len(blocks)):
+            kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+            for unit in range(low, high, 1 if kind == CATEGORICAL else LANES):
+                at, left = starts[unit], high - unit
+                if kind == CATEGORICAL:
+                    size = starts[unit + 1] - at
+                    if drawing:
+                        result[unit] = draws.category(field, field, at, size, one, u[unit], work)
+                        continue
+                    scale = 1 / _store_odds(field, at, size, work)[1]
+                    for j in range(0, size, LANES):
+                        store(result, at + j, size - j, load(work, j, LANES) * scale)
+                    continue
+                x, off = load(field, at, left), np.float32(-1 if kind == SPIN else 0)
+                if drawing:
+                    own = load(u, unit, left)
+                    if kind == RELU:
+                        x = draws.rectified(x, load(precision, at, left), own)
+                    elif kind == GAUSSIAN:
+                        x = draws.gaussian(x, load(precision, at, left), own, own, 0 * one)
+                    else:
+                        x = draws.two_valued(x, own, off)
+                elif kind == RELU:
+                    x = _rectified_mean(x, load(precision, at, left))
+                elif kind == GAUSSIAN:
+                    x = x / load(precision, at, left)
+                else:
+                    x = off + (one - off) / (1 + exp((off - one) * x))
+                store(result, unit if drawing else at, left, x)
+
+
+def _work(n_tasks: int, width: int) -> Array:
+    return np.empty((n_tasks, width + LANES), np.float32)
+
+
+def means(layout: Layout, field: Array, precision: Array, in_place: bool = False) -> Array:
+    field = np.ascontiguousarray(field)
+    out, n_tasks = (
+        field if in_place else np.empty_like(field),
+        count_tasks(8 * field.size, len(field)),
+    )
+    arrays = field, precision, _NO_MATRIX, out, _work(n_tasks, field.shape[1])
+    _means_or_draws(n_tasks, (*layout, *arrays))
+    return out
+
+
+def draw(layout: Layout, field: Array, precision: Array, u: Array) -> Array:
+    """States, from a number for each unit. One row of fields may serve for all."""
+    field = np.ascontiguousarray(field if field.strides[0] else field[:1])
+    out, n_tasks = np.empty(u.shape, np.float32), count_tasks(8 * len(u) * field.shape[1], len(u))
+    arrays = field, precision, np.ascontiguousarray(u), out, _work(n_tasks, field.shape[1])
+    _means_or_draws(n_tasks, (*layout, *arrays))
+    return out
+
+
+@inline
+def _log_weight(
+    blocks: Array, starts: Array, state: Array, bias: Array, field: Array, precision: Array
+) -> float:
+    """features . (bias + field) / 2 less the quadratic term, over the units that are not NaN."""
+    sums, picked = splat(0), 0.0
+    for block in range(len(blocks)):
+        kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+        for unit in range(low, high, 1 if kind == CATEGORICAL else LANES):
+            at, left = starts[unit], high - unit
+            if kind != CATEGORICAL:
+                x = load(state, unit, left)
+                x, slope = where(x != x, 0, x), load(bias, at, left) + load(field, at, left)
+                sums = sums + x * (slope - x * load(precision, at, left))
+            elif state[unit] == state[unit]:
+                picked += bias[at + int(state[unit])] + field[at + int(state[unit])]
+    return (picked + wide_total(sums)) / 2
+
+
+@inline
+def _real_log_normaliser(kind: int, field: Floats, precision: Floats) -> Floats:
+    z = field / sqrt(precision)
+    whole = 0.5 * (z * z + _LOG_2_PI)
+    if kind == RELU:
+        ratio = mills_ratio(magnitude(z))
+        whole = where(z < 0, 0, whole) + log(where(z < 0, ratio, 1 - normal_density(z) * ratio))
+    return whole - 0.5 * log(precision)
+
+
+@routine
+def _log_normalisers(
+    blocks: Array, starts: Array, field: Array, precision: Array, state: Array, work: Array
+) -> float:
+    """Summed over the units that are not NaN in `state`, or over all if it is empty."""
+    total = 0.0
+    for block in range(len(blocks)):
+        kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+        if kind == CATEGORICAL:
+            for unit in range(low, high):
+                if len(state) == 0 or state[unit] == state[unit]:
+                    size = starts[unit + 1] - starts[unit]
+                    top, odds = _store_odds(field, starts[unit], size, work)
+                    total += top + first(log(splat(odds)))
+            continue
+        for begin in range(low, high, _FACTORS_A_LOG):
+            # log(1 + e^x) = max(x, 0) + log(1 + e^-|x|), and many such logs are taken as one.
+            sums, factors = splat(0), splat(1)
+            for unit in range(begin, min(begin + _FACTORS_A_LOG, high), LANES):
+                at, left = starts[unit], high - unit
+                x, factor = load(field, at, left), splat(1)
+                if kind == BINARY:
+                    term, factor = where(x < 0, 0, x), 1 + exp(0 - magnitude(x))
+                elif kind == SPIN:
+                    term, factor = magnitude(x), 1 + exp(-2 * magnitude(x))
+                else:
+                    term = _real_log_normaliser(kind, x, load(precision, at, left))
+                if len(state):
+                    own = load(state, unit, left)
+                    term, factor = where(own != own, 0, term), where(own != own, 1, factor)
+                sums = sums + where(leading(left), term, 0)
+                factors = factors * where(leading(left), factor, 1)
+            total += wide_total(sums + log(factors))
+    return total
+
+
+MARGINAL, LATERAL, CONDITIONAL = range(3)
+
+
+@Kernel
+def _log_densities(task: int, n_tasks: int, arguments: Any) -> None:
+    what, blocks, starts, states, bias, precision = arguments[:6]
+    other_blocks, other_starts, fields, other_precision, out, work = arguments[6:]
+    begin, end = share(task, n_tasks, len(out))
+    for row in range(begin, end):
+        field = fields[row]
+        state = states[row] if len(states) else field[:0]
+        total = 0.0
+        if len(states):
+            left, right = field if what == CONDITIONAL else bias, field if what else bias
+            total = _log_weight(blocks, starts, state, left, right, precision)
+        if what != LATERAL:
+            known = state if what == CONDITIONAL else field[:0]
+            summed = _log_normalisers(
+                other_blocks, other_starts, field, other_precision, known, work[task]
+            )
+            total += -summed if what == CONDITIONAL else summed
+        out[row] = total
+
+
+def log_densities(
+    what: int, own: tuple[Layout, Array, Array], states: Array | None,
+    other: tuple[Layout, Array, Array], field: Array,
+) -> Array:  # fmt: skip
+    """A float64 for each row. A layer is its layout, biases and precisions; `field` is on `other`.
+
+    `MARGINAL` sums the other layer out, and without states gives only that sum. `LATERAL` is the
+    joint density of a layer that feels its own field. `CONDITIONAL` is log p(states | field).
+    """
+    out, n_tasks = np.empty(len(field)), count_tasks(8 * field.size, len(field))
+    states = _NO_MATRIX if states is None else np.ascontiguousarray(states)
+    arrays = np.ascontiguousarray(field), other[2], out, _work(n_tasks, field.shape[1])
+    _log_densities(n_tasks, (what, *own[0], states, *own[1:], *other[0], *arrays))
+    return out

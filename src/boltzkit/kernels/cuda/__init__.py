@@ -1,0 +1,1 @@
+"""Triton kernels. Import them only for tensors on a GPU: PyTorch's CPU build has no Triton."""

@@ -1,0 +1,53 @@
+"""Matrix products, by the CPU kernels where those are faster.
+
+They skip zeros, and use the widest vector units of any make of processor. MKL, which PyTorch
+calls, leaves those of AMD idle.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .cpu import packing, products
+from .layout import Layout, plain_layout
+
+_FEWEST_ROWS, _LEAST_WORK = 8, 2**19  # below these, packing a matrix costs more than it saves
+
+
+def suits_kernels(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype == torch.float32 and not tensor.requires_grad
+
+
+def product(
+    left: Tensor, right: Tensor, start: Tensor | None = None, out: Tensor | None = None
+) -> Tensor:
+    """start + left @ right, written to `out` if that is given.
+
+    A matrix `start` is added to in place. It and `out` must be contiguous.
+    """
+    n_rows, in_place = left.shape[0], start is not None and start.ndim == 2
+    if n_rows < _FEWEST_ROWS or n_rows * right.numel() < _LEAST_WORK or not suits_kernels(left):
+        if start is None:
+            return torch.mm(left, right, out=out)
+        return torch.addmm(start, left, right, out=start if in_place else out)
+    rows, target = left.numpy(), start if in_place else out
+    array = None if target is None else target.numpy()
+    if rows.flags.f_contiguous and (in_place or start is None):
+        array = products.correlate(plain_layout(n_rows), rows.T, right, array, in_place)
+    else:
+        bias = np.zeros(right.shape[1], np.float32) if start is None else start.numpy()
+        array = products.fields(plain_layout(rows.shape[1]), rows, packing.pack(right), bias, array)
+    return torch.from_numpy(array)
+
+
+def correlate(layout: Layout, states: Tensor, right: Tensor) -> Tensor:
+    """features(states).T @ right."""
+    return torch.from_numpy(products.correlate(layout, states.numpy(), right))
+
+
+def add_transpose(matrix: Tensor) -> Tensor:
+    """matrix + matrix.T. The argument may be overwritten."""
+    if not (suits_kernels(matrix) and matrix.is_contiguous()):
+        return matrix + matrix.T
+    packing.add_transpose(matrix)
+    return matrix
