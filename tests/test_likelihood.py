@@ -221,7 +221,7 @@ def test_belief_net_bound_and_wake_sleep():
     def mean_bound(n_draws):
         """Equal rows share their draws, so the noise must be averaged over seeds."""
         scores = []
-        for greedy._seed in range(1 + 60 // n_draws):
+        for greedy._seed in range(8 + 120 // n_draws):
             scores.append(greedy.set_params(n_importance_draws=n_draws).score(X))
         return np.mean(scores)
 

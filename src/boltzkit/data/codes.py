@@ -77,8 +77,17 @@ def of_frame(columns: list[Column], frame: pd.DataFrame, positions: np.ndarray) 
     return codes
 
 
+def of_letters(alphabet: list[Label], letters: np.ndarray) -> np.ndarray | None:
+    """The codes of aligned sequences; None if a letter is not in the alphabet as it stands."""
+    points, known = letters.view(np.uint32), np.array(alphabet, "U1").view(np.uint32)
+    table = np.full(int(known.max()) + 2, np.nan, np.float32)
+    table[known] = np.arange(len(known))
+    codes = table.take(points, mode="clip")
+    return None if np.isnan(codes.sum()) else codes
+
+
 class ArrayCoder:
-    """The same for arrays, all columns at once: it runs for every batch of a memory map."""
+    """The same for numeric arrays, all columns at once: it runs for every batch of a memory map."""
 
     def __init__(self, columns: list[Column], places: np.ndarray) -> None:
         self.columns, self.places = columns, places
@@ -100,15 +109,9 @@ class ArrayCoder:
         if not len(self.labelled):
             return part
         values, alphabet = part.take(self.labelled, 1), self.alphabet
-        if values.dtype == alphabet.dtype == "U1":  # Letters compare many times faster as numbers.
-            numbers, alphabet = values.view(np.uint32), alphabet.view(np.uint32)
-            table = np.zeros(int(alphabet[-1]) + 1, np.intp)
-            table[alphabet] = np.arange(len(alphabet))
-            letters = table.take(numbers, mode="clip")
-        else:
-            numbers, letters = values, np.searchsorted(alphabet, values).clip(max=len(alphabet) - 1)
+        letters = np.searchsorted(alphabet, values).clip(max=len(alphabet) - 1)
         entries = keys = letters + np.arange(len(self.labelled)) * len(alphabet)
-        seen = alphabet[letters] == numbers
+        seen = alphabet[letters] == values
         if len(self.keys) < len(self.labelled) * len(alphabet):  # Some column lacks some label.
             entries = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
             seen &= self.keys[entries] == keys

@@ -140,9 +140,7 @@ class Schema:
     def _is_like_training(self, table: Table) -> bool:
         if isinstance(table, pd.DataFrame) or table.shape[1] != len(self.columns):
             return False
-        if self._was_numeric:
-            return table.dtype.kind in "biuf"
-        return self.container != "frame" and table.dtype == self.columns[0].dtype == "U1"
+        return self._was_numeric and table.dtype.kind in "biuf"
 
     def is_own_codes(self, table: Table) -> bool:
         return self.is_plain and self._is_like_training(table)
@@ -151,7 +149,12 @@ class Schema:
         """For a table that fits in memory."""
         if self._is_like_training(table):
             return dense(table) if self.is_plain else self._array_coder(dense(table))
-        positions = self.positions(table)
+        positions, alphabet = self.positions(table), self.columns[0].labels
+        is_letters = (
+            isinstance(table, np.ndarray) and str(table.dtype) == self.columns[0].dtype == "<U1"
+        )
+        if is_letters and alphabet and (found := coding.of_letters(alphabet, table)) is not None:
+            return found
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
         return coding.of_frame(self.modelled, frame, positions)
 

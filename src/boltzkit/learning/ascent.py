@@ -139,7 +139,7 @@ class Ascent:
             if self.machine.mask is not None:
                 step *= self.machine.mask
             rate = rate * length / (_norm(step) + 1e-20)
-        size = torch.as_tensor(rate, dtype=step.dtype)
+        size = rate if isinstance(rate, Tensor) else step.new_full((), rate)
         if self.machine.is_lateral:  # Rounding must not make the couplings asymmetric.
             return add_transpose(step), size / 2
         return step, size

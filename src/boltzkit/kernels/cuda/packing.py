@@ -89,6 +89,7 @@ def _pack(
     HEIGHT: tl.constexpr, START: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
     left, right, _ = grid.my_tile(HEIGHT, WIDTH)
+    left = tl.minimum(left, HEIGHT - 1)
     used = (tl.load(categories + left) != _PADDING)[:, None]
     used &= (tl.load(categories + START + right) != _PADDING)[None, :]
     row, column = tl.load(columns + left), tl.load(columns + START + right) - first_column

@@ -51,6 +51,11 @@ def _draw(field, u, n_states, KIND: tl.constexpr, ROOM: tl.constexpr):
     return features
 
 
+@triton.jit
+def _differ(a, b):
+    return tl.max((a != b).to(tl.int32)) > 0
+
+
 @triton.jit(do_not_specialize=["n_chains", "sweep", "first_unit", "n_units", "n_states", "n_rungs"])
 def redraw(
     features, weights, steepest, bias, counters, free, betas, base, components, energies, fields,
@@ -111,12 +116,14 @@ def redraw(
                 block, earlier = rounded[None, :] + columns[:, None], owners[:, None] < owners
                 within = tl.load(block, earlier, 0.0)
                 rest = tl.load(block + N_OUT * N_IN, earlier, 0.0)
-                seen = old
-                while tl.max((new != seen).to(tl.int32)) > 0:
-                    seen, change = new, (new - old).to(tl.float16)
-                    shift = tl.dot(change, rest, tl.dot(change, within)) * weight_scale(largest)
-                    drawn = _draw(field + beta * shift, u, n_states, KIND, ROOM)
-                    new = tl.where(movable, drawn, old)
+                unsettled = _differ(new, old)
+                for _ in range(COLUMNS // ROOM - 1):  # Triton 3.7 fails to compile a while loop.
+                    if unsettled:
+                        change = (new - old).to(tl.float16)
+                        shift = tl.dot(change, rest, tl.dot(change, within)) * weight_scale(largest)
+                        drawn = _draw(field + beta * shift, u, n_states, KIND, ROOM)
+                        drawn = tl.where(movable, drawn, old)
+                        unsettled, new = _differ(drawn, new), drawn
             if IN_TURN:  # The program's threads read each other's features.
                 tl.debug_barrier()
             tl.store(features + places, new.to(tl.float16), is_chain[:, None])

@@ -1,0 +1,41 @@
+"""Compile what the library launches for an H100, with no GPU. Prints a line for each kernel."""
+
+from types import SimpleNamespace
+
+import torch
+import triton
+from examples import machine, mixture
+from simulated_gpu import simulation
+from triton.backends.compiler import GPUTarget
+
+from boltzkit.estimators.files import moved
+from boltzkit.kernels import random
+from boltzkit.sampling import gibbs
+from boltzkit.units import Binary, Categorical, Spin
+
+RUNS = [  # shape, chains, whether clamped and annealed
+    ([[Binary(784)], [Binary(500)]], 4096, False),
+    ([[Categorical(53, 21)], [Spin(100)]], 512, True),
+    ([[Spin(40), Categorical(8, 3), Categorical(1, 200)]], 16, True),
+]
+
+triton.runtime.driver.set_active(
+    SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
+)
+compiled = []
+with simulation(compiled) as device:
+    random.uniform(random.streams(0, 3, device=device), 5)
+    for shape, n, is_annealed in RUNS:
+        model = machine(shape)
+        states, betas = torch.zeros(n, model.units.size), torch.ones(2, 1).double()
+        chains = [states, random.streams(0, n), states > 0 if is_annealed else None]
+        model, chains, path = moved([model, chains, [mixture(model), betas]], device, {})
+        gibbs.step(model, gibbs.Chains(*chains), path=path if is_annealed else None)
+for kernel in dict.fromkeys(compiled):
+    assert kernel.asm["cubin"]
+    assert ".target sm_90" in kernel.asm["ptx"]
+    print(kernel.name, kernel.metadata.shared, "mma" in kernel.asm["ptx"])

@@ -1,0 +1,39 @@
+"""What a replayed graph sees, and what it may not do."""
+
+import pytest
+import torch
+
+from boltzkit.kernels import random
+from boltzkit.kernels.graphs import Graphs
+
+
+def test_tensors_and_floats_are_fed_to_each_replay_and_counters_move_on(device):
+    total, graphs, constant = torch.zeros(2, device=device), Graphs(device), [1]
+
+    def add(values, counters, rate):
+        total.add_(values * rate * constant[0])
+        random.advance(counters)
+
+    counters, wanted = random.streams(0, 2, device=device), random.streams(0, 2)
+    for i in range(6):
+        graphs.run(add, torch.full_like(total, i), counters, float(i))
+        constant[0] = 1 if i < 2 else 100  # The graph holds the value that it was captured with.
+    random.advance(wanted, 6)
+    assert total.tolist() == [sum(i * i for i in range(6))] * 2
+    assert counters.tolist() == wanted.tolist()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a failed capture spoils a real stream")
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        float,
+        lambda x: x[x > 0],
+        lambda x: x + torch.ones(1).to(x.device),
+        lambda x: x + torch.ones(1),
+    ],
+)
+def test_the_simulation_refuses_what_cuda_does(device, mistake):
+    graphs, values = Graphs(device), torch.ones(1, device=device)
+    with pytest.raises(AssertionError, match=r"in a graph|mixes devices"):
+        [graphs.run(mistake, values) for _ in range(3)]
