@@ -10,10 +10,11 @@ from scipy.stats import chisquare
 from boltzkit import RBM, sequence_weights
 from boltzkit.kernels import products, random
 from boltzkit.kernels.cpu import job, launch
-from boltzkit.learning import fused
+from boltzkit.learning import defaults, fused
 from boltzkit.learning.ascent import Ascent
 from boltzkit.learning.optimizers import Optimizer
-from boltzkit.sampling import gibbs
+from boltzkit.learning.rule import Direction
+from boltzkit.sampling import gibbs, mean_field
 from boltzkit.units import Binary, Categorical, Gaussian, ReLU, Spin
 
 SHAPES = [
@@ -154,6 +155,42 @@ def test_the_formulas_of_units(shape, scale):
             np.testing.assert_allclose(got, wanted, atol=3e-5 * scale, rtol=2e-6)
         wanted = plain.log_marginal(own.double(), side)
         np.testing.assert_allclose(fast.log_marginal(own, side), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [SHAPES[1], SHAPES[3], SHAPES[7]])
+@pytest.mark.parametrize("centered", [False, True])
+def test_ascent_matches_the_plain_path(shape, centered, monkeypatch):
+    def moved():
+        model = machine(shape, scale=0.02)
+        model.mask = normal(7, *model.weights.shape) > -1
+        chosen = {"rule": "cd", "optimizer": "sgd", "l1": 0.1, "l2": 0.2, "centered": centered}
+        ascent = Ascent(model, defaults.settings(model, 100, chosen), 0)
+        vectors = (normal(seed, len(model.bias)) for seed in (1, 2))
+        ascent.apply(0, Direction(normal(3, *model.weights.shape), *vectors, None), 0.01)
+        return torch.cat([model.weights.flatten(), model.bias])
+
+    fast = moved()
+    monkeypatch.setattr("boltzkit.learning.ascent.suits_kernels", lambda _: False)
+    np.testing.assert_allclose(fast, moved(), atol=1e-6)
+
+
+@pytest.mark.parametrize(("gaps", "clamps"), [(0, 0), (0.3, 0), (1, 0.5)])
+@pytest.mark.parametrize("n", [1, 70])
+def test_mean_field_matches_the_plain_path(n, gaps, clamps):
+    first = [Spin(3), Categorical(5, 21), Gaussian(4), Binary(67)]
+    model = machine([first, [Binary(33), Spin(2)]], scale=0.2, n_latent=67)
+    states = start(model, n).states
+    rows, other = states[:, :12], states[:, model.span(1)]
+    u = random.uniform(random.streams(1, n), 35)
+    rows, other = (
+        rows.masked_fill(u[:, :12] < gaps, torch.nan),
+        other.masked_fill(u > clamps, torch.nan),
+    )
+    typical = model.units.mean(model.bias, model.precision)
+    got = mean_field.infer(model, rows, typical, 4, other if clamps else None)
+    wanted = mean_field.infer(model.double, rows.double(), typical.double(), 4, other.double())
+    for pair in zip(got.fields + got.means, wanted.fields + wanted.means, strict=True):
+        np.testing.assert_allclose(*pair, atol=2e-5)
 
 
 @pytest.mark.parametrize(("name", "momentum"), [("rmsprop", 0.0), ("rmsprop", 0.5), ("adam", 0.9)])

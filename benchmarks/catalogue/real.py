@@ -14,12 +14,34 @@ import boltzkit
 from . import baselines
 
 
-def _rectified_sweep(weights, a, b, states):
-    """Hidden units from a normal law that is cut off below zero, by its quantile function."""
-    field = torch.addmm(b, states, weights)
+def _rectified(field):
+    """A normal law that is cut off below zero, by its quantile function."""
     above = torch.rand_like(field) * torch.special.ndtr(field)
-    hidden = (field - torch.special.ndtri(above.clamp_(min=1e-30))).relu_()
+    return (field - torch.special.ndtri(above.clamp_(min=1e-30))).relu_()
+
+
+def _rectified_sweep(weights, a, b, states):
+    hidden = _rectified(torch.addmm(b, states, weights))
     return (baselines.normal(torch.addmm(a, hidden, weights.T)),)
+
+
+def _fit_rectified(X, n_hidden, n_updates, batch_size):
+    """learnergy's ReLU machine draws no noise and has no density, so it is no peer for this."""
+
+    def mean(x):
+        z = torch.addmm(b, x, weights)
+        return z + (2 / torch.pi) ** 0.5 / torch.special.erfcx(-z / 2**0.5)
+
+    weights, rate = 0.01 * torch.randn(X.shape[1], n_hidden), 0.005 / batch_size
+    a, b = torch.zeros(X.shape[1]), torch.zeros(n_hidden)
+    for data in baselines.batches(X, batch_size, n_updates):
+        (model,) = _rectified_sweep(weights, a, b, data)
+        seen, drawn = mean(data), mean(model)
+        weights.addmm_(data.T, seen, alpha=rate).addmm_(model.T, drawn, alpha=-rate)
+        a += rate * (data - model).sum(0)
+        b += rate * (seen - drawn).sum(0)
+        squares, basis = torch.linalg.eigh(weights.T @ weights)  # Z is finite while these are < 1.
+        weights = weights @ (basis * (0.998 / squares.clamp(min=0.998)).sqrt() @ basis.T)
 
 
 def jobs(data):
@@ -30,16 +52,21 @@ def jobs(data):
 
     ours = cache(fit)
     if data.n_rows is None:
-        for hidden, kind in (("binary", "VarianceGaussianRBM"), ("relu", "GaussianReluRBM")):
-            yield (
-                f"real RBM.fit, cd, {hidden} hidden",
-                partial(fit, hidden),
-                {
-                    "learnergy": lambda kind=kind: peers.learnergy_fit(
-                        kind, data.dense, data.n_hidden, data.batch_size, data.epochs
-                    )
-                },
-            )
+        sizes = data.n_hidden, data.batch_size, data.epochs
+        yield (
+            "real RBM.fit, cd, binary hidden",
+            partial(fit, "binary"),
+            {"learnergy": lambda: peers.learnergy_fit("VarianceGaussianRBM", data.dense, *sizes)},
+        )
+        yield (
+            "real RBM.fit, cd, relu hidden",
+            partial(fit, "relu"),
+            {
+                "torch": lambda: _fit_rectified(
+                    data.dense, data.n_hidden, data.n_updates, data.batch_size
+                )
+            },
+        )
 
     @cache
     def arrays(hidden="binary"):

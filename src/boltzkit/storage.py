@@ -22,6 +22,7 @@ from .atomic import replacing
 
 FORMAT_VERSION = 1
 _KEY = "boltzkit"
+_AS_THEY_ARE = {str, int, float, bool, type(None)}
 
 FilePath = str | os.PathLike[str]
 Records = Mapping[str, type]  # a dataclass for each name that files use
@@ -31,8 +32,16 @@ def _encode(
     value: Any, where: str, tensors: dict[str, Tensor], names: dict[type, str], seen: dict[int, Any]
 ) -> Any:
     def each(items: Any) -> dict[Any, Any]:
-        return {key: _encode(item, f"{where}/{key}", tensors, names, seen) for key, item in items}
+        return {
+            key: item
+            if type(item) in _AS_THEY_ARE
+            else _encode(item, f"{where}/{key}", tensors, names, seen)
+            for key, item in items
+        }
 
+    if type(value) in names:
+        own = each((field.name, getattr(value, field.name)) for field in fields(value))
+        return {"record": names[type(value)], "fields": own}
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, str | int | float):
@@ -55,13 +64,12 @@ def _encode(
     if isinstance(value, Mapping):  # Pairs, since JSON would turn every key into text.
         pairs = each(enumerate([key, item] for key, item in value.items()))
         return {"pairs": list(pairs.values())}
-    if type(value) in names:
-        own = each((field.name, getattr(value, field.name)) for field in fields(value))
-        return {"record": names[type(value)], "fields": own}
     raise TypeError(f"A {type(value).__name__} cannot be saved (at {where}).")
 
 
 def _decode(node: Any, tensors: dict[str, Tensor], records: Records) -> Any:
+    if type(node) in _AS_THEY_ARE:
+        return node
     if isinstance(node, list):
         return [_decode(item, tensors, records) for item in node]
     match node:
@@ -82,7 +90,7 @@ def _checksum(tree: Any, tensors: dict[str, Tensor]) -> str:
     digest = hashlib.sha256(json.dumps(tree).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        digest.update(tensor.numpy().tobytes())
+        digest.update(tensor.numpy().ravel().data)
     return digest.hexdigest()
 
 

@@ -52,7 +52,7 @@ def of_frame(columns: list[Column], frame: pd.DataFrame, positions: np.ndarray) 
         [c.labels is None and x in numeric for c, x in zip(columns, dtypes, strict=True)]
     )
     if is_plain.all() and np.array_equal(positions, np.arange(frame.shape[1])):
-        return frame.to_numpy(np.result_type(np.float32, *numeric))
+        return np.ascontiguousarray(frame, np.result_type(np.float32, *numeric) if real else dtype)
     codes = np.empty((len(frame), len(columns)), dtype)
     if is_plain.any():
         codes[:, is_plain] = frame.take(positions[is_plain], axis=1).to_numpy(dtype)

@@ -63,6 +63,11 @@ class Schema:
         return sum(column.type != "gaussian" for column in self.modelled)
 
     @cached_property
+    def _has_real(self) -> bool:
+        """Known before `numbers` are fitted."""
+        return self.n_discrete < len(self.places)
+
+    @cached_property
     def n_binary(self) -> int:
         return sum(column.type == "binary" for column in self.modelled)
 
@@ -160,7 +165,7 @@ class Schema:
 
     def floats(self, codes: np.ndarray) -> np.ndarray:
         """Codes in the dtype that the units need: a real column keeps all its digits."""
-        if self.numbers is None or codes.dtype.itemsize < 4 or codes.dtype == np.float32:
+        if not self._has_real or codes.dtype.itemsize < 4 or codes.dtype == np.float32:
             return singles(codes)
         return np.require(codes, np.float64, ["C", "W"])
 
@@ -175,7 +180,7 @@ class Schema:
         With `clip`, probabilities are clipped instead.
         """
         given, codes = codes, self.floats(codes)
-        if self.numbers is not None and np.isinf(codes).any():
+        if self._has_real and np.isinf(codes).any():
             value_range(given)  # refuses it
         for name, units in self._two_valued:
             found = survey(singles(codes[:, units]))
@@ -303,7 +308,7 @@ def infer(X: Any, table: Table, visible: Visible, order: RowOrder, partial: bool
     places = np.array(sorted(kept, key=lambda i: _sort_key(columns[i])))
     container = "sequences" if holds_sequences(X) else container
     schema = Schema(container, columns, places, None)
-    if schema.n_discrete == len(places):
+    if not schema._has_real:
         return schema
     sure = not partial or table.shape[0] >= _FEWEST_SURE_ROWS
     numbers, by_atoms = _fit_numbers(schema, table, order, sure)

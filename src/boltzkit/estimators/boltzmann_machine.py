@@ -75,18 +75,23 @@ class BoltzmannMachine(Undirected):
         """
         schema = self._schema
         owner = torch.from_numpy(schema.place_of_unit)[schema.layer.unit_of_column]
-        categorical = torch.tensor([c.type == "categorical" for c in schema.columns])[owner, None]
         labels = [c.values if c.type == "categorical" else [None] for c in schema.modelled]
-        counted = torch.tensor([label != _GAP for own in labels for label in own])[:, None].double()
+        counted = torch.tensor(
+            [label != _GAP for own in labels for label in own], dtype=torch.float32
+        )
 
         def by_column(x: Tensor) -> Tensor:
             return x.new_zeros(len(schema.columns), x.shape[1]).index_add_(0, owner, x)
 
-        couplings = self._machine.weights[: len(owner), : len(owner)].cpu().double()
-        for _ in range(2):
-            means = by_column(couplings * counted) / by_column(counted).clamp(min=1)
-            couplings = ((couplings - categorical * means[owner]) * counted).T
-        norms = by_column(by_column(couplings.square()).T).sqrt().numpy()
+        # The gauge takes out each categorical column's mean, and so these shares of the squares.
+        is_categorical = torch.tensor([c.type == "categorical" for c in schema.columns])[:, None]
+        share = is_categorical / by_column(counted[:, None]).clamp(min=1)
+        couplings = self._machine.weights[: len(owner), : len(owner)].cpu() * counted
+        sums = by_column(couplings.mul_(counted[:, None])).T.double()
+        one_mean = by_column(sums.square()) * share.T
+        both_means = by_column(sums).square() * share * share.T
+        squares = by_column(by_column(couplings.square_()).T) - one_mean - one_mean.T + both_means
+        norms = squares.clamp(min=0).sqrt().numpy()
         n_columns = len(norms)
         totals = norms.sum(0)
         scores = norms - np.outer(totals, totals) / max(totals.sum(), 1e-30) * n_columns / max(

@@ -48,7 +48,7 @@ class DBN(Stack, Density):
     _FINE_TUNES: ClassVar[tuple[str | None, ...]] = ("wake_sleep", None)
 
     def _train(self, source: Source, run: Run, **targets: Any) -> None:
-        *lower, top = self._greedy(source, run)
+        *lower, top = self._greedy(source, run, top_samples=True)
         machines = [trained.machine for trained in lower]
         net = BeliefNet(machines, list(machines))
         if self.fine_tune and lower:

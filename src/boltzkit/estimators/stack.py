@@ -78,11 +78,19 @@ class Stack(Transformer):
         if self.fine_tune_learning_rate is not None:
             parameters.number("fine_tune_learning_rate", self.fine_tune_learning_rate, zero=False)
 
-    def _greedy(self, source: Source, run: Run, depth: int | None = None) -> list[Trained]:
-        """Train the first `depth` layers, or all."""
+    def _greedy(
+        self, source: Source, run: Run, depth: int | None = None, top_samples: bool = False
+    ) -> list[Trained]:
+        """Train the first `depth` layers, or all. The first one will fill gaps."""
         hidden, chosen = self._hidden_layers()[:depth], self._layer_choices()[:depth]
         stack, settings = layerwise.fit_stack(
-            self._schema.layer, hidden, chosen, source, run, self._seed
+            self._schema.layer,
+            hidden,
+            chosen,
+            source,
+            run,
+            self._seed,
+            (0, top_samples * (len(hidden) - 1)),
         )
         self.settings_: list[Settings] = settings
         if stack:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import random
-from .cpu import job, lateral, products, sweep
+from .cpu import job, lateral, mean_field, products, sweep
 from .cpu.packing import pack
 from .devices import has_triton
 from .layout import GAUSSIAN, Layout, Path, plain_layout
@@ -51,6 +51,15 @@ class Coupling:
         if self.has_cpu_kernels:
             return self.fields(plain_layout(features.shape[1]), features, start, side)
         return product(features, self.weights.T if side else self.weights, start)
+
+    def mean_field(
+        self, layers: list[Any], given: Tensor, start: Tensor,
+        free: Tensor | None, other: Tensor | None, n_iterations: int,
+    ) -> list[Tensor]:  # fmt: skip
+        """On the CPU. The result is as `cpu.mean_field.iterate` gives it."""
+        clamps = [None if x is None else x.numpy() for x in (free, other)]
+        arrays = (self._down, self._up), given.numpy(), start.numpy(), clamps[0], clamps[1]
+        return list(map(torch.from_numpy, mean_field.iterate(layers, *arrays, n_iterations)))
 
     def can_sweep(self, layout: Layout) -> bool:
         if self.weights.is_cpu:

@@ -1,13 +1,15 @@
 """Apply a rule's direction to a machine: centring, penalties and the optimiser."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..kernels import random
+from ..kernels.cpu import ascent as kernels
 from ..kernels.graphs import Graphs
-from ..kernels.products import add_transpose
+from ..kernels.products import suits_kernels
 from ..models.machine import Machine
 from . import ranks
 from .optimizers import Optimizer, Rate
@@ -77,78 +79,95 @@ class Ascent:
     def _step(
         self, weights: Tensor, bias: Tensor, means: Tensor, squares: Tensor | None, rate: Rate
     ) -> None:
-        real, stretch = self.real, None
+        machine, settings, real, stretch = self.machine, self.settings, self.real, None
         self.offsets.lerp_(means, OFFSET_RATE)
         if real is not None and squares is not None:
             stretch = real.stretch_direction(weights, bias, squares)
-        self._centre_and_penalise(weights, bias)
-        if self.settings.smoothing:  # Else the bias of a state that no row has falls for ever.
+        if settings.bias_l2:
+            bias.add_(machine.bias, alpha=-settings.bias_l2)
+        # A real unit is measured in its own deviations, for its penalties and its steps.
+        scale = None if real is None else real.scale
+        self._centre_and_penalise(weights, bias, scale)
+        if settings.smoothing:  # Else the bias of a state that no row has falls for ever.
             seen = self.offsets[: len(self.lowest)]
             bias[: len(seen)] += seen.clamp(self.lowest, self.highest) - seen
+        if scale is not None:
+            bias[self.left] *= scale
 
-        self._rescale(weights, bias)
         weight_step, size = self._weight_step(weights, rate)
-        bias_step = self.optimizers["bias"].step(bias) * rate
-        if real is not None:
+        bias_step = self.optimizers["bias"].step(bias).mul_(rate)
+        if real is not None and scale is not None:
             real.temper(weight_step, size, bias_step)
-            self._rescale(weight_step, bias_step)
-        self._move(weight_step, size, bias_step)
+            weight_step *= scale[:, None]
+            bias_step[self.left] *= scale
+            self._mask(weight_step)
+        machine.bias += bias_step
+        self._move(weight_step, size)
 
         if real is not None:
             if stretch is not None:
                 real.stretch(self.optimizers["stretch"].step(stretch) * rate)
             real.keep_normalisable()
 
-    def _centre_and_penalise(self, weights: Tensor, bias: Tensor) -> None:
-        settings, offsets, left, right = self.settings, self.offsets, self.left, self.right
-        if settings.bias_l2:
-            bias.add_(self.machine.bias, alpha=-settings.bias_l2)
-        if settings.centered:
-            columns, rows = [offsets[left], bias[left]], [bias[right], offsets[right]]
-            weights.addmm_(torch.stack(columns, 1), torch.stack(rows), alpha=-1)
-        # The penalties act on a real unit's weights as measured in its own deviations.
-        scale = None if self.real is None else self.real.scale[:, None]
-        if settings.l2:
-            own = self.machine.weights
-            weights.add_(own if scale is None else own / scale.square(), alpha=-settings.l2)
-        if settings.l1:
-            signs = self.machine.weights.sign()
-            weights.add_(signs if scale is None else signs / scale, alpha=-settings.l1)
+    @property
+    def _centres(self) -> Tensor:
+        return self.offsets if self.settings.centered else torch.zeros_like(self.offsets)
+
+    def _mask(self, matrix: Tensor) -> None:
+        if self.machine.mask is not None:
+            matrix *= self.machine.mask
+
+    def _centre_and_penalise(self, direction: Tensor, bias: Tensor, scale: Tensor | None) -> None:
+        weights, centres, l1, l2 = (
+            self.machine.weights,
+            self._centres,
+            self.settings.l1,
+            self.settings.l2,
+        )
+        if suits_kernels(weights):
+            tensors = direction, weights, self.machine.mask, scale, centres, bias
+            arrays: list[Any] = [None if x is None else x.numpy() for x in tensors]
+            kernels.centre(l1, l2, *arrays)
+            return
+        columns, rows = (
+            [centres[self.left], bias[self.left]],
+            [bias[self.right], centres[self.right]],
+        )
+        direction.addmm_(torch.stack(columns, 1), torch.stack(rows), alpha=-1)
+        if scale is not None:
+            direction *= scale[:, None]
+            weights = weights / scale[:, None]
+        if l2:
+            direction.add_(weights, alpha=-l2)
+        if l1:
+            direction.add_(weights.sign(), alpha=-l1)
+        self._mask(direction)
 
     def _observe(self, activity: Callable[[int], Tensor]) -> None:
         for side, damping in enumerate(self.dampings):
             centred = activity(side) - self.offsets[self.machine.columns(side)]
             damping.observe(centred if side or self.real is None else centred * self.real.scale)
 
-    def _rescale(self, weights: Tensor, bias: Tensor) -> None:
-        """Into and out of coordinates in which real units have unit variance, and the mask."""
-        if self.real is not None:
-            scale = self.real.scale
-            weights *= scale[:, None]
-            bias[self.left] *= scale
-        if self.machine.mask is not None:
-            weights *= self.machine.mask
-
-    def _weight_step(self, direction: Tensor, rate: Rate) -> tuple[Tensor, Tensor]:
+    def _weight_step(self, direction: Tensor, rate: Rate) -> tuple[Tensor, Rate]:
         """A matrix and a factor, whose product is the step."""
         step = self.optimizers["weights"].step(direction)
-        if self.dampings:  # The damped direction, at the length of the scaled step.
-            length, step = _norm(step), direction
-            self.dampings[0].apply(step, 0)
-            self.dampings[-1].apply(step, 1)
-            if self.machine.mask is not None:
-                step *= self.machine.mask
-            rate = rate * length / (_norm(step) + 1e-20)
-        size = rate if isinstance(rate, Tensor) else step.new_full((), rate)
-        if self.machine.is_lateral:  # Rounding must not make the couplings asymmetric.
-            return add_transpose(step), size / 2
-        return step, size
+        if not self.dampings:
+            return step, rate
+        length = _norm(step)  # The damped direction is taken at the length of the scaled step.
+        self.dampings[0].apply(direction, 0)
+        self.dampings[-1].apply(direction, 1)
+        self._mask(direction)
+        return direction, rate * length / (_norm(direction) + 1e-20)
 
-    def _move(self, weight_step: Tensor, size: Tensor, bias_step: Tensor) -> None:
-        machine, offsets = self.machine, self.offsets
-        if self.settings.centered:  # The biases absorb what the step does at the offsets.
-            bias_step[self.left].addcmul_(weight_step @ offsets[self.right], size, value=-1)
-            if not machine.is_lateral:
-                bias_step[self.right].addcmul_(offsets[self.left] @ weight_step, size, value=-1)
-        machine.weights.addcmul_(weight_step, size)
-        machine.bias += bias_step
+    def _move(self, step: Tensor, size: Rate) -> None:
+        """The biases absorb what the step does at the centres."""
+        machine, centres = self.machine, self._centres
+        if suits_kernels(step):
+            arrays = (x.numpy() for x in (machine.weights, centres, machine.bias))
+            kernels.move(step.numpy(), float(size), *arrays)
+            return
+        step *= size
+        machine.weights += step
+        machine.biases[0].addmv_(step, centres[self.right], alpha=-1)
+        if not machine.is_lateral:
+            machine.biases[1].addmv_(step.T, centres[self.left], alpha=-1)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..kernels import random
 from ..kernels.graphs import Graphs
+from ..models.belief_net import draw_across
 from ..models.machine import Machine
 from ..sampling import gibbs, tempering
 from ..sampling.enumeration import MOST_STATES, enumerate_machine
@@ -38,11 +39,13 @@ def _mean_squares(first: Tensor) -> Tensor:
 
 
 def contrast(
-    machine: Machine, data: Tensor, model: Tensor, model_field: Tensor | None = None
-) -> Direction:
+    machine: Machine, data: Tensor, model: Tensor,
+    data_field: Tensor | None = None, model_field: Tensor | None = None,
+) -> Direction:  # fmt: skip
     """<f f'>_data - <f f'>_model from states of the first layer, each over its own rows."""
     first = machine.layers[0]
-    data_partner, model_partner = partner(machine, data), partner(machine, model, model_field)
+    data_partner = partner(machine, data, data_field)
+    model_partner = partner(machine, model, model_field)
     means = _means(machine, data, data_partner)
     signed = data.new_empty(len(data) + len(model), data_partner.shape[1])
     torch.mul(data_partner, 1 / len(data), out=signed[: len(data)])
@@ -68,10 +71,15 @@ class Contrastive(Rule):
         self.samples = torch.empty(0)
 
     def direction(self, data: Tensor, counters: Tensor) -> Direction:
-        chains = gibbs.start_at(self.machine, data, counters)
-        gibbs.step(self.machine, chains, self.settings.n_sweeps, overshoot=0)
-        self.samples = chains.states[:, self.machine.span(0)]
-        return contrast(self.machine, data, self.samples)
+        machine = self.machine
+        hidden, data_field = (
+            (data[:, :0], None) if machine.is_lateral else draw_across(machine, 0, data, counters)
+        )
+        states = torch.cat([data, hidden], 1)
+        chains, n_sweeps = gibbs.Chains(states, counters), self.settings.n_sweeps
+        field = gibbs.step(machine, chains, n_sweeps, first_side=0, overshoot=0).field
+        self.samples = states[:, machine.span(0)]
+        return contrast(machine, data, self.samples, data_field, field)
 
 
 class Persistent(Rule):
@@ -124,7 +132,7 @@ class Persistent(Rule):
             tempering.step(machine, self.base, self.chains, tempering.ladder(data.device), n_sweeps)
             return contrast(machine, data, self.samples)
         field = gibbs.step(machine, self.chains, n_sweeps, first_side=0).field
-        return contrast(machine, data, self.samples, field)
+        return contrast(machine, data, self.samples, model_field=field)
 
     def measure(self, data: Tensor) -> Measures:
         model, seen = (self.machine.log_marginal(x).mean() for x in (self.samples, data))

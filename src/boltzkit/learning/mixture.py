@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..kernels import random
 from ..kernels.products import product
-from ..models.machine import Machine
+from ..models.belief_net import draw_across
+from ..models.machine import Machine, has_gaps
 from ..models.mixture import Mixture
 from ..sampling import gibbs
 from ..sampling.annealing import anneal
@@ -24,8 +25,9 @@ _LEAST_VARIANCE = 0.01
 def fit_components(units: Layer, features: Tensor, memberships: Tensor) -> Mixture:
     """The M step. One imagined row at the overall mean keeps every state possible."""
     counts, uniform = memberships.sum(0), units.uniform_mean().to(features.device)
-    overall = (features.sum(0) + uniform) / (len(features) + 1)
-    means = (product(memberships.T, features) + overall) / (counts[:, None] + 1)
+    sums = product(features.T, memberships).T.contiguous()
+    overall = (sums.sum(0) + uniform) / (len(features) + 1)
+    means = (sums + overall) / (counts[:, None] + 1)
     precision = torch.zeros_like(overall)
     if not units.is_discrete:
         within = (features.square().sum(0) - counts @ means.square() + 1) / (len(features) + 1)
@@ -37,10 +39,10 @@ def fit_components(units: Layer, features: Tensor, memberships: Tensor) -> Mixtu
 def _distances_to_seeds(features: Tensor, n_seeds: int, seed: int) -> Iterator[Tensor]:
     """Seeds as in k-means++, but with a higher power, to reach small and distant clusters."""
     u = random.uniform(random.streams(seed, 1, device=features.device), n_seeds)[0]
-    squares, nearest = features.square().sum(1), torch.ones_like(features[:, 0])
+    squares, nearest = features.norm(dim=1).square(), torch.ones_like(features[:, 0])
     for i in range(n_seeds):
         row = choose(3 * nearest.clamp(min=1e-6).log(), u[i])
-        distances = squares - 2 * features @ features[row] + squares[row]
+        distances = torch.addmv(squares + squares[row], features, features[row], alpha=-2)
         nearest = torch.minimum(nearest, distances) if i else distances
         yield distances
 
@@ -77,9 +79,14 @@ def _large_enough(memberships: Tensor) -> Tensor:
 def completed(machine: Machine, rows: Tensor, seed: int) -> Tensor:
     """States of all units, drawn given these visible rows."""
     counters = random.streams(random.derive(seed, "fill"), len(rows), device=machine.device)
+    if not machine.n_latent and not has_gaps(rows):
+        return (
+            rows
+            if machine.is_lateral
+            else torch.cat([rows, draw_across(machine, 0, rows, counters)[0]], 1)
+        )
     chains = gibbs.init(machine, rows, counters, clamp=True)
-    has_gaps = machine.n_latent or rows.isnan().any()
-    gibbs.burn_in(machine, chains, 30 if has_gaps else 1)
+    gibbs.burn_in(machine, chains, 30)
     return chains.states
 
 
@@ -90,7 +97,7 @@ def fit_to_rows(machine: Machine, rows: Tensor, seed: int, like: Mixture | None 
     """
     features = machine.units.features(completed(machine, rows, seed))
     visible = machine.visible
-    if like is None or rows.isnan().any():
+    if like is None or has_gaps(rows):
         memberships = _memberships(visible, features[:, : visible.width].contiguous(), seed)
     else:
         memberships = _soften(like.marginal(visible).log_joint(rows))

@@ -64,7 +64,7 @@ class RealUnits:
         precision *= factor.square()
         machine.weights[rows] *= factor[:, None]
 
-    def temper(self, weight_step: Tensor, size: Tensor, bias_step: Tensor) -> None:
+    def temper(self, weight_step: Tensor, size: float | Tensor, bias_step: Tensor) -> None:
         """Multiply the steps by (I - W W')^1/2 on the visible side and (I - W'W)^1/2 on the hidden.
 
         A step of norm t then closes at most about 2 t of the way to the edge, so t is capped.

@@ -65,10 +65,11 @@ class Trained:
         return Conditional(self.machine, self.find_base, random.derive(self.seed, "gaps"))
 
 
-def finish(learner: MachineLearner, data: Data, seed: int) -> Trained:
+def finish(learner: MachineLearner, data: Data | None, seed: int) -> Trained:
+    """The mixture is fitted to `data`."""
     fix_gauge(learner.machine)
     like = learner.rule.base if isinstance(learner.rule, Persistent) else None
-    base = fit_to_rows(learner.machine, data.typical(N_ROWS), seed, like)
+    base = None if data is None else fit_to_rows(learner.machine, data.typical(N_ROWS), seed, like)
     return Trained(learner.machine, seed, base, learner.chains)
 
 

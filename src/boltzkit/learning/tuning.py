@@ -138,9 +138,12 @@ def _should_search(machine: Machine, chosen: dict[str, Any], data: Data) -> bool
 
 def fit_machine(
     name: str, make: Callable[[], Machine], chosen: dict[str, Any], data: Data,
-    trainer: Trainer, seed: int, search: Splittable | None = None,
+    trainer: Trainer, seed: int, search: Splittable | None = None, will_sample: bool = True,
 ) -> tuple[Trained, Settings]:  # fmt: skip
-    """Train `make()` on the data. `search` is the same data, if its rows may be held out."""
+    """Train `make()` on the data. `search` is the same data, if its rows may be held out.
+
+    Unless the machine `will_sample`, it needs no mixture.
+    """
     attempt = 0
     while True:
         machine, label = make(), name + (f", attempt {attempt + 1}" if attempt else "")
@@ -153,8 +156,9 @@ def fit_machine(
                 )
             learner = MachineLearner(machine, settings, data, seed)
             run(label, learner, data, trainer)
-            trained = finish(learner, data, seed)
-            if mode_weights.is_worth_trying(learner):
+            rebalances = mode_weights.is_worth_trying(learner)
+            trained = finish(learner, data if will_sample or rebalances else None, seed)
+            if rebalances:
                 mode_weights.rebalance(machine, trained.find_base(), data.typical(N_ROWS), seed)
             return trained, settings
         except DivergenceError:

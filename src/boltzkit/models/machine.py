@@ -86,7 +86,8 @@ class Machine:
         return [self.precision[self.columns(side)] for side in range(len(self.layers))]
 
     @cached_property
-    def _for_kernels(self) -> list[tuple[Any, ...]]:
+    def for_kernels(self) -> list[Any]:
+        """Each layer's layout, biases and precisions, as arrays."""
         parts = zip(self.layers, self.biases, self.precisions, strict=True)
         return [(layer.layout, bias.numpy(), precision.numpy()) for layer, bias, precision in parts]
 
@@ -166,7 +167,7 @@ class Machine:
     # The methods below give a float64 for each row.
 
     def _by_kernel(self, what: int, side: int, states: Any, other: int, field: Tensor) -> Tensor:
-        layers, rows = self._for_kernels, None if states is None else states.numpy()
+        layers, rows = self.for_kernels, None if states is None else states.numpy()
         return torch.from_numpy(
             kernels.log_densities(what, layers[side], rows, layers[other], field.numpy())
         )

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..kernels import random
 from ..kernels.devices import check_room
+from ..kernels.products import add_transpose
 from ..units import Categorical, Layer
 from .machine import Machine
 
@@ -55,7 +56,7 @@ def _untrained(
     # The second bound keeps the weights' singular values below 1, as real units need.
     weights = noise * min(_START_DEVIATION, 0.25 / max(n_rows, n_columns) ** 0.5)
     if len(layers) == 1:
-        weights = weights.triu(1) + weights.triu(1).T
+        weights = add_transpose(weights.triu_(1))
         weights[: visible.width, : visible.width] = 0
     if mask is not None:
         mask = mask.to(means.device)
@@ -133,11 +134,11 @@ def fix_gauge(machine: Machine) -> None:
             total += common.sum((0, 1))
         return total
 
-    if not blocks:
-        return
-    machine.bias[machine.columns(machine.opposite(0))] += centre(weights)
-    if machine.is_lateral:
-        centre(weights.T)
-        weights.copy_((weights + weights.T) / 2)
-    centre(machine.bias[:, None])
+    if blocks:
+        machine.biases[machine.opposite(0)] += centre(weights)
+        if machine.is_lateral:
+            centre(weights.T)
+        centre(machine.bias[:, None])
+    if machine.is_lateral:  # Rounding leaves the couplings a little asymmetric.
+        weights.copy_(add_transpose(weights)).div_(2)
     machine.weights_changed()

@@ -45,7 +45,8 @@ def init(machine: Machine, rows: Tensor, counters: Tensor, clamp: bool = False) 
 
 def start_at(machine: Machine, rows: Tensor, counters: Tensor) -> Chains:
     """Chains at whole states of the first layer, for sweeps that begin with the second one."""
-    return Chains(torch.nn.functional.pad(rows, (0, machine.units.size - rows.shape[1])), counters)
+    rest = rows.new_zeros(rows.shape[0], machine.units.size - rows.shape[1])
+    return Chains(torch.cat([rows, rest], 1), counters)
 
 
 def step(

@@ -40,15 +40,27 @@ def infer(
         visible, machine = machine.halves
         given = visible.field(0, rows)
         means = start[visible.layers[0].width : first.width].expand(len(given), -1)
-    for iteration in range(n_iterations + 1):
-        is_last = iteration == n_iterations
-        other_field = machine.coupling.product(means, given.clone())
-        other_means = machine.mean(1, other_field, overwrite=not is_last)
-        if other is not None:
-            other_means = torch.where(other.isnan(), other_means, other)
-        if not is_last:
-            field = machine.field_of_features(1, other_means)
-            means = machine.mean(0, field, overwrite=iteration + 1 < n_iterations)
-            means = means if free is None else means.mul_(free)
+    tensors = given, means, free, other, n_iterations
+    if machine.coupling.has_cpu_kernels:
+        results = machine.coupling.mean_field(machine.for_kernels, *tensors)
+    else:
+        results = plain_iterations(machine, *tensors)
+    field, means, other_field, other_means = results
     means = means if free is None else known + means
     return MeanField(machine, (field, other_field), (means, other_means))
+
+
+def plain_iterations(
+    machine: Machine, given: Tensor, means: Tensor,
+    free: Tensor | None, other: Tensor | None, n_iterations: int,
+) -> list[Tensor]:  # fmt: skip
+    """The reference for the kernel. `given` is the field that the known units give."""
+    for iteration in range(n_iterations + 1):
+        other_field = torch.addmm(given, means, machine.weights)
+        other_means = machine.mean(1, other_field)
+        if other is not None:
+            other_means = torch.where(other.isnan(), other_means, other)
+        if iteration < n_iterations:
+            field = machine.field_of_features(1, other_means)
+            means = machine.mean(0, field) if free is None else machine.mean(0, field) * free
+    return [field, means, other_field, other_means]

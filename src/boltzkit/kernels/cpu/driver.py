@@ -14,13 +14,14 @@ from torch import Tensor
 from ..hashing import STEP
 from ..layout import plain_layout
 from . import draws
+from .ascent import centre_row, move_row
 from .events import TILE, Array, event_buffers
 from .functions import exp
 from .launch import Kernel, count_tasks, inline, share
 from .packing import pack_part
 from .products import UNITS_AT_ONCE, correlate_units, project, sorting_buffers
 from .random import key_at, uniforms
-from .simd import LANES, load, splat, store, where, wide_total
+from .simd import LANES, load, splat, store
 
 _DOWN_AND_UP, _HIDDEN, _WEIGHTS, _FINISH = range(4)
 _STEP = np.uint64(STEP)
@@ -118,6 +119,7 @@ def _weights(
     n_visible, n_hidden = s.weights.shape
     gradient, absorbed = s.gradient[task], s.sums[task, 2]
     hidden_direction, hidden_offsets = gradient[UNITS_AT_ONCE], gradient[UNITS_AT_ONCE + 1]
+    centres = hidden_offsets if centring else s.zeros
     for j in range(0, n_hidden, LANES):
         seen = model = splat(0)
         for other in range(n_tasks):
@@ -155,24 +157,10 @@ def _weights(
             task,
         )
         for unit in range(begin, end):
-            row, moved = s.weights[unit], splat(0)
+            row, step = s.weights[unit], gradient[unit - begin]
             direction, offset = directions[unit - low], s.offsets[unit] * centring
-            for j in range(0, n_hidden, LANES):
-                left = n_hidden - j
-                w, other_offsets = load(row, j, left), load(hidden_offsets, j, left) * centring
-                step = load(gradient[unit - begin], j, left) - offset * load(
-                    hidden_direction, j, left
-                )
-                step = rate * (
-                    step
-                    - direction * other_offsets
-                    - l2 * w
-                    - where(w < 0, -l1, where(w != 0, l1, 0))
-                )
-                store(row, j, left, w + step)
-                moved = moved + step * other_offsets
-                store(absorbed, j, LANES, load(absorbed, j, LANES) + offset * step)
-            s.bias[unit] += rate * direction - wide_total(moved)
+            centre_row(step, row, offset, direction, centres, hidden_direction, l1, l2, 1)
+            s.bias[unit] += rate * direction - move_row(step, rate, row, offset, centres, absorbed)
 
 
 @inline

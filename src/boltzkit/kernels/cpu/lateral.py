@@ -7,7 +7,6 @@ fields. A group of chains visits each unit together, so that its rows are fetche
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..layout import CATEGORICAL, SPIN
@@ -15,11 +14,23 @@ from . import annealing, draws
 from .events import Array
 from .functions import log
 from .job import REFRESH, Job, project_logits, publish
-from .launch import Kernel, inline, share
+from .launch import Kernel, count_tasks, inline, share
 from .random import key_at, uniforms
-from .simd import LANES, first, load, store
+from .simd import LANES, bits, first, load, store
 
 _CHAINS_AT_ONCE = 64
+
+
+@Kernel
+def _pad(task: int, n_tasks: int, arguments: Any) -> None:
+    couplings, starts, padded, reaches = arguments
+    begin, end = share(task, n_tasks, len(reaches))
+    for unit in range(begin, end):
+        for row in range(starts[unit], starts[unit + 1]):
+            for j in range(0, len(couplings), LANES):
+                values = load(couplings[row], j, len(couplings) - j)
+                store(padded[row], j, LANES, values)
+                reaches[unit, j // LANES] |= bits(values != 0) != 0
 
 
 def prepare(couplings: Tensor, starts: Array) -> tuple[Array, Array, Array]:
@@ -27,11 +38,12 @@ def prepare(couplings: Tensor, starts: Array) -> tuple[Array, Array, Array]:
 
     The runs are where each unit's begin in the list, and the list of (first, end) columns.
     """
-    nonzero = couplings.numpy() != 0
-    vectors = np.logical_or.reduceat(nonzero, np.arange(0, len(nonzero), LANES), axis=1)
-    vectors = np.logical_or.reduceat(vectors, starts[:-1], axis=0)
+    n_vectors = -(-len(couplings) // LANES)
+    padded = couplings.new_empty(len(couplings), n_vectors * LANES).numpy()
+    vectors = np.zeros((len(starts) - 1, n_vectors), bool)
+    arguments = couplings.contiguous().numpy(), starts, padded, vectors
+    _pad(count_tasks(4 * padded.size, len(vectors)), arguments)
     units, places = np.nonzero(np.diff(vectors, axis=1, prepend=False, append=False))
-    padded = torch.nn.functional.pad(couplings, (0, -len(couplings) % LANES)).numpy()
     return (
         padded,
         np.searchsorted(units[::2], np.arange(len(starts))),

@@ -15,7 +15,7 @@ from .simd import LANES, first, leading, load, magnitude, splat, sqrt, store, wh
 _FACTORS_A_LOG = 64 * LANES  # each is at most 2, so that their product stays finite
 _FAR_TAIL = 30  # deviations, beyond which a mean would be lost in a difference
 _LOG_2_PI = math.log(2 * math.pi)
-_NO_MATRIX = np.zeros((0, 0), np.float32)
+NO_MATRIX = np.zeros((0, 0), np.float32)
 
 
 @inline
@@ -40,46 +40,59 @@ def _store_odds(field: Array, at: int, size: int, out: Array) -> tuple[Any, floa
     return top, wide_total(sums)
 
 
+@routine
+def mean_or_draw(
+    blocks: Array,
+    starts: Array,
+    field: Array,
+    precision: Array,
+    u: Array,
+    result: Array,
+    work: Array,
+) -> None:
+    """Write one row's mean features; or its states, if `u` holds a number for each unit."""
+    drawing, one = len(u) > 0, np.float32(1)
+    for block in range(len(blocks)):
+        kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+        for unit in range(low, high, 1 if kind == CATEGORICAL else LANES):
+            at, left = starts[unit], high - unit
+            if kind == CATEGORICAL:
+                size = starts[unit + 1] - at
+                if drawing:
+                    result[unit] = draws.category(field, field, at, size, one, u[unit], work)
+                    continue
+                scale = 1 / _store_odds(field, at, size, work)[1]
+                for j in range(0, size, LANES):
+                    store(result, at + j, size - j, load(work, j, LANES) * scale)
+                continue
+            x, off = load(field, at, left), np.float32(-1 if kind == SPIN else 0)
+            if drawing:
+                own = load(u, unit, left)
+                if kind == RELU:
+                    x = draws.rectified(x, load(precision, at, left), own)
+                elif kind == GAUSSIAN:
+                    x = draws.gaussian(x, load(precision, at, left), own, own, 0 * one)
+                else:
+                    x = draws.two_valued(x, own, off)
+            elif kind == RELU:
+                x = _rectified_mean(x, load(precision, at, left))
+            elif kind == GAUSSIAN:
+                x = x / load(precision, at, left)
+            else:
+                x = off + (one - off) / (1 + exp((off - one) * x))
+            store(result, unit if drawing else at, left, x)
+
+
 @Kernel
 def _means_or_draws(task: int, n_tasks: int, arguments: Any) -> None:
-    blocks, starts, fields, precision, all_u, out, all_work = arguments
+    blocks, starts, fields, precision, u, out, work = arguments
     begin, end = share(task, n_tasks, len(out))
-    drawing, work, one = len(all_u) > 0, all_work[task], np.float32(1)
     for row in range(begin, end):
-        field, result = fields[row if len(fields) > 1 else 0], out[row]
-        u = all_u[row] if drawing else field
-        for block in range(len(blocks)):
-            kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
-            for unit in range(low, high, 1 if kind == CATEGORICAL else LANES):
-                at, left = starts[unit], high - unit
-                if kind == CATEGORICAL:
-                    size = starts[unit + 1] - at
-                    if drawing:
-                        result[unit] = draws.category(field, field, at, size, one, u[unit], work)
-                        continue
-                    scale = 1 / _store_odds(field, at, size, work)[1]
-                    for j in range(0, size, LANES):
-                        store(result, at + j, size - j, load(work, j, LANES) * scale)
-                    continue
-                x, off = load(field, at, left), np.float32(-1 if kind == SPIN else 0)
-                if drawing:
-                    own = load(u, unit, left)
-                    if kind == RELU:
-                        x = draws.rectified(x, load(precision, at, left), own)
-                    elif kind == GAUSSIAN:
-                        x = draws.gaussian(x, load(precision, at, left), own, own, 0 * one)
-                    else:
-                        x = draws.two_valued(x, own, off)
-                elif kind == RELU:
-                    x = _rectified_mean(x, load(precision, at, left))
-                elif kind == GAUSSIAN:
-                    x = x / load(precision, at, left)
-                else:
-                    x = off + (one - off) / (1 + exp((off - one) * x))
-                store(result, unit if drawing else at, left, x)
+        field, own = fields[row if len(fields) > 1 else 0], u[row] if len(u) else precision[:0]
+        mean_or_draw(blocks, starts, field, precision, own, out[row], work[task])
 
 
-def _work(n_tasks: int, width: int) -> Array:
+def work_space(n_tasks: int, width: int) -> Array:
     return np.empty((n_tasks, width + LANES), np.float32)
 
 
@@ -89,7 +102,7 @@ def means(layout: Layout, field: Array, precision: Array, in_place: bool = False
         field if in_place else np.empty_like(field),
         count_tasks(8 * field.size, len(field)),
     )
-    arrays = field, precision, _NO_MATRIX, out, _work(n_tasks, field.shape[1])
+    arrays = field, precision, NO_MATRIX, out, work_space(n_tasks, field.shape[1])
     _means_or_draws(n_tasks, (*layout, *arrays))
     return out
 
@@ -98,7 +111,7 @@ def draw(layout: Layout, field: Array, precision: Array, u: Array) -> Array:
     """States, from a number for each unit. One row of fields may serve for all."""
     field = np.ascontiguousarray(field if field.strides[0] else field[:1])
     out, n_tasks = np.empty(u.shape, np.float32), count_tasks(8 * len(u) * field.shape[1], len(u))
-    arrays = field, precision, np.ascontiguousarray(u), out, _work(n_tasks, field.shape[1])
+    arrays = field, precision, np.ascontiguousarray(u), out, work_space(n_tasks, field.shape[1])
     _means_or_draws(n_tasks, (*layout, *arrays))
     return out
 
@@ -202,7 +215,7 @@ def log_densities(
     joint density of a layer that feels its own field. `CONDITIONAL` is log p(states | field).
     """
     out, n_tasks = np.empty(len(field)), count_tasks(8 * field.size, len(field))
-    states = _NO_MATRIX if states is None else np.ascontiguousarray(states)
-    arrays = np.ascontiguousarray(field), other[2], out, _work(n_tasks, field.shape[1])
+    states = NO_MATRIX if states is None else np.ascontiguousarray(states)
+    arrays = np.ascontiguousarray(field), other[2], out, work_space(n_tasks, field.shape[1])
     _log_densities(n_tasks, (what, *own[0], states, *own[1:], *other[0], *arrays))
     return out
