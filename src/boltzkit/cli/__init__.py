@@ -1,5 +1,6 @@
 """The command line. Commands import the models when they run, so that `--help` is instant."""
 
+import gc
 import sys
 import warnings
 from typing import Annotated, Any
@@ -65,4 +66,9 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
-    sys.exit(run())
+    # The libraries make a million lasting objects. Searching those for cycles, while they load
+    # and again at exit, would take a third of a short command's time.
+    gc.set_threshold(200_000)
+    status = run()
+    gc.freeze()
+    sys.exit(status)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from sklearn.metrics import pairwise_distances_argmin_min
-from sklearn.neighbors import NearestNeighbors
 
 from ..kernels import random
 from ..learning.trained import Trained
@@ -83,6 +81,17 @@ def paired_covariances(samples: np.ndarray, data: np.ndarray) -> tuple[np.ndarra
     return of_samples, of_data
 
 
+def _distance_to_nearest(rows: np.ndarray, others: np.ndarray) -> float:
+    """The mean over the rows. If they are the others themselves, each skips itself."""
+    # Loaded late, since that takes a tenth of a second.
+    from sklearn.neighbors import NearestNeighbors
+
+    if rows is others and len(rows) == 1:
+        return 0.0
+    search = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(others)
+    return float(search.kneighbors(None if rows is others else rows)[0].mean())
+
+
 def compare(
     samples: np.ndarray, seen: np.ndarray, new: np.ndarray | None, *,
     hidden: np.ndarray | None, mixing_time: float, gap: float | None,
@@ -90,14 +99,6 @@ def compare(
     x, y = paired_covariances(samples, seen)
     varies = len(x) > 1 and x.std() > 0 and y.std() > 0
     still = np.zeros(0) if hidden is None else hidden.mean(0)[hidden.std(0) < _STILL]
-    if new is not None:
-        data_distances = pairwise_distances_argmin_min(new, seen)[1]
-    elif len(seen) > 1:
-        data_distances = (
-            NearestNeighbors(n_neighbors=1, algorithm="brute").fit(seen).kneighbors()[0]
-        )
-    else:
-        data_distances = np.zeros(1)
     return Diagnostics(
         mixing_time=mixing_time,
         mean_error=float(np.sqrt(np.square(samples.mean(0) - seen.mean(0)).mean())),
@@ -105,6 +106,6 @@ def compare(
         dead_units=int((still < 1 - 10 * _STILL).sum()),
         saturated_units=int((still >= 1 - 10 * _STILL).sum()),
         gap=gap,
-        sample_distance=float(pairwise_distances_argmin_min(samples, seen)[1].mean()),
-        data_distance=float(data_distances.mean()),
+        sample_distance=_distance_to_nearest(samples, seen),
+        data_distance=_distance_to_nearest(seen if new is None else new, seen),
     )

@@ -49,7 +49,7 @@ class Ascent:
             name: Optimizer(like, settings.optimizer, settings.momentum)
             for name, like in likes.items()
         }
-        self.graphs = Graphs(machine.device)
+        self._graphs = Graphs(machine.device)
         self.dampings = [
             Damping(layer.width, random.derive(seed, "damping", side), machine.device)
             for side, layer in enumerate(machine.layers)
@@ -65,6 +65,13 @@ class Ascent:
             state |= prefixed(f"damping{side}", damping.state())
         return state | {"offsets": self.offsets}
 
+    def restored(self) -> None:
+        """Call when the machine or the settings have changed since the last update."""
+        self.machine.weights_changed()
+        self._graphs.clear()
+        if self.real is not None:
+            self.real.forget()
+
     def apply(self, number: int, direction: Direction, rate: float) -> None:
         weights, bias, means, activity, squares = direction
         ranks.average(weights, bias, means, *([] if squares is None else [squares]))
@@ -73,7 +80,7 @@ class Ascent:
         if self.real is not None and self.real.are_coupled:  # Their decompositions use the host.
             self._step(weights, bias, means, squares, rate)
         else:
-            self.graphs.run(self._step, weights, bias, means, squares, rate)
+            self._graphs.run(self._step, weights, bias, means, squares, rate)
         self.machine.weights_changed()
 
     def _step(

@@ -118,7 +118,7 @@ class MachineLearner:
     def continue_with(self, settings: Settings, data: Data) -> None:
         """Prepare for a new stage on other rows."""
         self.settings = self.ascent.settings = settings
-        self.ascent.graphs.clear()  # They hold the old penalties.
+        self.ascent.restored()
         self.filler = Filler(self.machine, data.gaps_a_row, data.n_rows, self.ascent.offsets)
         self._earlier = self._next
         # Measuring costs as much as an update. Only real units can run away within a few.
@@ -191,4 +191,4 @@ class MachineLearner:
         return own | prefixed("ascent", self.ascent.state())
 
     def restored(self) -> None:
-        self.machine.weights_changed()
+        self.ascent.restored()

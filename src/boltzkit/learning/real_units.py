@@ -8,6 +8,7 @@ units give a finite Z while their singular values stay below 1. The model's vari
 import torch
 from torch import Tensor
 
+from ..kernels.products import product
 from ..models.machine import Machine
 
 _MOST_PRECISION = 1000.0  # of a standardised column: a deviation of about 0.03
@@ -16,7 +17,9 @@ _LONGEST_STEP = 0.1
 
 
 def _gram(matrix: Tensor) -> Tensor:
-    return matrix.T @ matrix if len(matrix) >= matrix.shape[1] else matrix @ matrix.T
+    return (
+        product(matrix.T, matrix) if len(matrix) >= matrix.shape[1] else product(matrix, matrix.T)
+    )
 
 
 def _svd(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -24,8 +27,8 @@ def _svd(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     squares, basis = torch.linalg.eigh(_gram(matrix))
     singular = squares.clamp(min=1e-6).sqrt()
     if len(matrix) >= matrix.shape[1]:
-        return matrix @ basis / singular, singular, basis.T
-    return basis, singular, basis.T @ matrix / singular[:, None]
+        return product(matrix, basis) / singular, singular, basis.T
+    return basis, singular, product(basis.T, matrix) / singular[:, None]
 
 
 class RealUnits:
@@ -38,6 +41,11 @@ class RealUnits:
         self.columns = slice(second.width - int(second.real_columns.sum()), second.width)
         self.hidden = slice(first.width + self.columns.start, None)  # the same, among the biases
         self.are_coupled = self.columns.start < self.columns.stop  # to real hidden units
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the decomposition that the end of one update leaves for the next."""
+        self._decomposed: tuple[Tensor, Tensor, Tensor] | None = None
 
     @property
     def scale(self) -> Tensor:
@@ -74,14 +82,15 @@ class RealUnits:
         between = weight_step[self.rows, self.columns]
         norm = _gram(between).norm().sqrt() * size  # at least the largest singular value
         between *= (_LONGEST_STEP / norm.clamp(min=1e-20)).clamp(max=1)
-        left, singular, right = _svd(self._block())
+        left, singular, right = self._decomposed or _svd(self._block())
         loss = 1 - (1 - singular.clamp(max=_MOST_SINGULAR_VALUE).square()).sqrt()
         for basis, steps in (
             (left, (weight_step[self.rows], bias_step[self.rows, None])),
             (right.T, (weight_step[:, self.columns].T, bias_step[self.hidden, None])),
         ):
+            shrunk = basis * loss
             for step in steps:
-                step -= (basis * loss) @ (basis.T @ step)
+                step -= product(shrunk, product(basis.T, step))
 
     def _block(self) -> Tensor:
         deviations = self.machine.precision[self.rows, None].rsqrt()
@@ -91,11 +100,10 @@ class RealUnits:
         if not self.are_coupled:
             return
         machine, block = self.machine, self._block()
-        gram = _gram(block).double()
-        slack = _MOST_SINGULAR_VALUE**2 * torch.eye(len(gram), device=gram.device) - gram
-        if not torch.linalg.cholesky_ex(slack).info:
+        left, singular, right = self._decomposed = _svd(block)
+        if singular[-1] <= _MOST_SINGULAR_VALUE:
             return
-        left, singular, right = _svd(block)
+        self.forget()
         if machine.mask is None:
             change = (left * (_MOST_SINGULAR_VALUE - singular).clamp(max=0)) @ right
         else:  # Only shrinking the whole block keeps its zeros.

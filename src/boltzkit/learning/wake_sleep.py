@@ -84,5 +84,6 @@ class WakeSleep:
         return state
 
     def restored(self) -> None:
-        for machine in (*self.net.up, *self.net.down, self.top.machine):
-            machine.weights_changed()
+        self.top.restored()
+        for ascent in self.generative + self.recognition:
+            ascent.restored()
