@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -12,14 +13,21 @@ from typing import Any
 import numba
 import torch
 
+from .threads import LOOP_SIGNATURE, call_self_in_parallel, parallel_loop
+
 # Numba checks only a kernel's own file for changes, so the cache's file names carry all of them.
 _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 ).hexdigest()[:8]
 
 # Kernels allocate nothing, so they need no reference counts: threads would contend for those.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "_nrt": False}
-_INTERNAL: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "nogil": True,
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+_INTERNAL: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
 
 # Waking a second thread costs about as much as this many multiply-adds.
 _WORK_A_THREAD = 200_000
@@ -53,44 +61,51 @@ def routine(function: Callable[..., Any]) -> Any:
     return numba.njit(function, **_INTERNAL)
 
 
-def _cached(function: Any, name: str, **options: Any) -> Any:
+def _cached(compiler: Callable[..., Any], function: Any, name: str, **options: Any) -> Any:
     function.__qualname__ = f"{name}_{_SOURCES}"
-    options["no_cfunc_wrapper"] = True
     try:
-        return numba.njit(function, cache=True, **options)
+        return compiler(cache=True, **options)(function)
     except RuntimeError:  # No folder is writable: compile in each process.
-        return numba.njit(function, **options)
+        return compiler(**options)(function)
 
 
-def _each_task(n_tasks: int, arguments: Any) -> None:
-    for task in numba.prange(n_tasks):
-        worker(numba.int64(task), n_tasks, arguments)  # type: ignore[name-defined]  # noqa: F821
+@cache
+def _parallel_loop() -> Any:
+    return _cached(partial(numba.cfunc, LOOP_SIGNATURE), parallel_loop, "loop", parallel=True)
+
+
+def _entry(task: int, n_tasks: int, loop: int, arguments: Any) -> None:
+    if loop:
+        call_self_in_parallel(loop, n_tasks, arguments)
+    else:
+        worker(task, n_tasks, arguments)  # type: ignore[name-defined]  # noqa: F821
 
 
 def count_tasks(work: int, most: int) -> int:
     """How many threads a job of `work` multiply-adds, in at most `most` parts, should use."""
+    if _forked or work < 2 * _WORK_A_THREAD:
+        return 1
     threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-    return 1 if _forked else max(1, min(threads, most, work // _WORK_A_THREAD))
+    return max(1, min(threads, most, work // _WORK_A_THREAD))
 
 
 class Kernel:
     """`worker(task, n_tasks, arguments)`, to be called as `kernel(n_tasks, arguments)`."""
 
     def __init__(self, worker: Callable[[int, int, Any], None]) -> None:
-        name = worker.__name__
-        self._serial = _cached(worker, name, **_OPTIONS)
         # The worker is bound as a global: Numba's cache never hits for a function argument.
-        each_task = FunctionType(_each_task.__code__, {**globals(), "worker": self._serial})
-        self._parallel = _cached(each_task, f"{name}_parallel", parallel=True, nogil=True)
+        own = globals() | {"worker": numba.njit(worker, inline="always", **_INTERNAL)}
+        entry = FunctionType(_entry.__code__, own)
+        self._entry = _cached(numba.njit, entry, worker.__name__, **_OPTIONS)
 
     def __call__(self, n_tasks: int, arguments: tuple[Any, ...]) -> None:
         if n_tasks == 1:
-            self._serial(0, 1, arguments)
+            self._entry(0, 1, 0, arguments)
             return
         threads = torch.get_num_threads()
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
         with _lock if numba.threading_layer() == "workqueue" else nullcontext():
-            self._parallel(n_tasks, arguments)
+            self._entry(0, n_tasks, _parallel_loop().address, arguments)
         if torch.get_num_threads() != threads:  # Starting Numba's pool resets PyTorch's count.
             torch.set_num_threads(threads)
 

@@ -1,0 +1,55 @@
+"""Run a kernel on several threads, through one small parallel loop that all kernels share.
+
+A parallel loop of its own would make Numba compile each kernel four times over.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .simd import intrinsic
+
+_WORD = ir.IntType(64)
+_THREE_WORDS = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
+LOOP_SIGNATURE = types.none(types.int64, types.int64, types.int64)
+
+
+def _call_address(builder: Any, address: Any, *words: Any) -> None:
+    builder.call(builder.inttoptr(address, _THREE_WORDS.as_pointer()), words)
+
+
+@intrinsic
+def _run_task(typing: Any, function: Any, task: Any, n_tasks: Any, arguments: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _call_address(builder, *values)
+        return context.get_dummy_value()
+
+    return types.none(*[types.int64] * 4), emit
+
+
+def parallel_loop(function: int, n_tasks: int, arguments: int) -> None:
+    for task in numba.prange(n_tasks):
+        _run_task(function, task, n_tasks, arguments)
+
+
+@intrinsic
+def call_self_in_parallel(typing: Any, loop: Any, n_tasks: Any, arguments: Any) -> Any:
+    """Have the loop at this address call the enclosing `(task, n_tasks, 0, arguments)` function."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kernel, stored = builder.function, cgutils.alloca_once_value(builder, values[2])
+        each = ir.Function(builder.module, _THREE_WORDS, f"{kernel.name}.task")
+        each.linkage, inner = "internal", ir.IRBuilder(each.append_basic_block())
+        given = *each.args[:2], _WORD(0), inner.load(inner.inttoptr(each.args[2], stored.type))
+        context.call_conv.call_function(
+            inner, kernel, types.none, [*[types.int64] * 3, arguments], given
+        )
+        inner.ret_void()
+        function, address = (builder.ptrtoint(x, _WORD) for x in (each, stored))
+        _call_address(builder, values[0], function, values[1], address)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, arguments), emit
