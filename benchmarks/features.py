@@ -9,6 +9,7 @@ A ratio above 1 means that boltzkit is faster. Peak memory is read from Linux's 
 import argparse
 import ctypes
 import gc
+import math
 import re
 import statistics
 import tempfile
@@ -20,7 +21,7 @@ from catalogue import commands, connected, deep, inputs, real, restricted
 from common import timed
 from threadpoolctl import threadpool_limits
 
-_SECONDS_A_TIMING, _SECONDS_FOR_REPEATS = 0.04, 3
+_SECONDS_A_TIMING, _SLOW = 0.04, 0.4
 
 
 def jobs(folder):
@@ -51,14 +52,16 @@ def peak_memory(function):
     return result if isinstance(result, commands.Megabytes) else _megabytes("VmHWM") - before
 
 
-def measure(function):
-    """Seconds and megabytes. The time is a median of three, unless a call takes seconds."""
+def measure(function, to_beat=math.inf):
+    """Seconds and megabytes: the median of three timings, or the better of two slow calls."""
     memory, first = timed(lambda: peak_memory(function))
+    if first > max(_SLOW, 1.5 * to_beat):
+        return first, memory
     once = timed(function)[1]
-    if once > _SECONDS_FOR_REPEATS / 3:
-        return once, memory
-    if first > 2 * once:  # The first call also fitted a model or compiled a kernel.
-        memory = peak_memory(function)
+    if first > 2 * once + 0.1:  # The first call also fitted a model or compiled a kernel.
+        memory, first = timed(lambda: peak_memory(function))
+    if once > _SLOW:
+        return min(first, once), memory
     repeats = max(1, round(_SECONDS_A_TIMING / once))
 
     def many():
@@ -73,7 +76,10 @@ def run(pattern, folder):
     for name, ours, peers in jobs(folder):
         if re.search(pattern, name):
             seconds, memory = measure(ours)
-            theirs, their_memory, who = min((*measure(f), who) for who, f in peers.items())
+            best = math.inf, 0, ""
+            for who, function in peers.items():
+                best = min(best, (*measure(function, best[0]), who))
+            theirs, their_memory, who = best
             ratios[name] = theirs / seconds
             print(
                 f"{ratios[name]:7.2f}x {name:<52} {1e3 * seconds:9.3f} ms {memory:5.0f} MB | "

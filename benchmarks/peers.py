@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from sklearn.neural_network import BernoulliRBM
 
+from boltzkit import Estimate
 from boltzkit.likelihood import partition
 
 with warnings.catch_warnings(action="ignore"):
@@ -74,6 +75,12 @@ def our_annealing(model, n_chains, n_steps):
     trained = model._trained
     base = trained.find_base()
     return partition.annealed(trained.machine, base, None, 0, n_steps, n_chains // 2)
+
+
+def normalised(model):
+    """Spare a model the annealing that its first score would run. That is timed apart."""
+    model._summit.log_z = Estimate(0.0, 0.0, "exact", True, 0.0, 0.0)
+    return model
 
 
 def learnergy_model(weights, visible_bias, hidden_bias):

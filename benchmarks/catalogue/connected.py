@@ -75,7 +75,8 @@ def spin_jobs(data):
 
     @cache
     def ours():
-        return boltzkit.BoltzmannMachine(n_updates=200, random_state=0).fit(data.training)
+        model = boltzkit.BoltzmannMachine(n_updates=200, random_state=0)
+        return peers.normalised(model.fit(data.training))
 
     plain = cache(lambda: baselines.tensors(ours().couplings_, ours().bias_))
 

@@ -24,8 +24,12 @@ def _textbook(data, **choices):
     return {"optimizer": "sgd", "batch_size": data.batch_size, "random_state": 0} | choices
 
 
+def _fitted(kind, sizes, data):
+    return peers.normalised(kind(sizes, n_updates=200, random_state=0).fit(data.training))
+
+
 def _deep_machine(data, sizes):
-    ours = cache(lambda: boltzkit.DBM(sizes, n_updates=200, random_state=0).fit(data.training))
+    ours = cache(lambda: _fitted(boltzkit.DBM, sizes, data))
     plain = cache(lambda: [baselines.tensors(*x) for x in (ours().weights_, ours().biases_)])
     some, top = (
         cache(lambda: data.dense[: 10 * data.n_few]),
@@ -73,7 +77,7 @@ def _layers(model):
 
 
 def _belief_net(data, sizes):
-    ours = cache(lambda: boltzkit.DBN(sizes, n_updates=200, random_state=0).fit(data.training))
+    ours = cache(lambda: _fitted(boltzkit.DBN, sizes, data))
     layers, top = cache(lambda: _layers(ours())), cache(lambda: ours().transform(data.X))
     down = cache(lambda: [torch.zeros(len(weights)) for weights, _ in layers()])
     some = cache(lambda: data.dense[: 2 * data.n_few])

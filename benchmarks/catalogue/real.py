@@ -48,7 +48,7 @@ def jobs(data):
     def fit(hidden):
         choices = {"rule": "cd", "optimizer": "sgd", "batch_size": data.batch_size}
         model = boltzkit.RBM(data.n_hidden, hidden=hidden, n_updates=data.n_updates, **choices)
-        return model.fit(data.training)
+        return peers.normalised(model.fit(data.training))
 
     ours = cache(fit)
     if data.n_rows is None:

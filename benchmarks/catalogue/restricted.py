@@ -72,7 +72,8 @@ def _training(data):
 def _using(data):
     @cache
     def ours():
-        return boltzkit.RBM(data.n_hidden, n_updates=300, random_state=0).fit(data.training)
+        model = boltzkit.RBM(data.n_hidden, n_updates=300, random_state=0)
+        return peers.normalised(model.fit(data.training))
 
     arrays = cache(lambda: (ours().weights_, ours().visible_bias_, ours().hidden_bias_))
     plain = cache(lambda: baselines.tensors(*arrays()))

@@ -88,6 +88,11 @@ class Numbers:
     def _has_bounds(self) -> bool:
         return bool(self.nonnegative.any() or self.whole.any())
 
+    @cached_property
+    def _log_slope(self) -> Tensor:
+        return -(self.width * self.deviation).log()
+
+    @cached_property
     def atom_blocks(self) -> list[Units]:
         counts, sizes = self._n_atoms[self.first_with_atoms :].unique_consecutive(
             return_counts=True
@@ -130,7 +135,7 @@ class Numbers:
     def log_scale(self, x: Tensor, encoded: Tensor) -> Tensor:
         """For each row, what turns the density of its encoding into that of its values."""
         z, which = encoded[..., -len(self.atoms) :], encoded[..., : -len(self.atoms)]
-        log_slope = -(self.width * self.deviation).log()
+        log_slope = self._log_slope
         if self._is_bent:
             y = (z * self.deviation + self.mean) * self.bent
             log_slope = log_slope - (torch.logaddexp(y, -y) - math.log(2))
@@ -175,7 +180,7 @@ class Numbers:
         means, n = means.double(), len(self.atoms)
         x = self._restore(means[:, -n:], 1 / precision[-n:])
         column, at = self.first_with_atoms, 0
-        for block in self.atom_blocks():
+        for block in self.atom_blocks:
             mine = slice(column, column + block.size)
             shares = means[:, at : at + block.width].unflatten(1, (block.size, -1))
             shares = shares[..., 1 - block.n_states :]

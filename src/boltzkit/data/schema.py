@@ -87,7 +87,7 @@ class Schema:
         if self.numbers is None:
             return self._discrete
         real = Gaussian(len(self.places) - self.n_discrete)
-        return Layer((*self._discrete.blocks, *self.numbers.atom_blocks(), real))
+        return Layer((*self._discrete.blocks, *self.numbers.atom_blocks, real))
 
     @cached_property
     def place_of_unit(self) -> np.ndarray:

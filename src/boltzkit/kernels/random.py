@@ -1,6 +1,7 @@
 """Random streams: one 64-bit counter for each chain or row, and no global generator."""
 
 import hashlib
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ def _mix(z: Tensor) -> Tensor:
     return z ^ _shift(z, 31)
 
 
+@lru_cache(maxsize=256)
 def derive(seed: int, *purpose: str | int) -> int:
     """A seed for one purpose, unrelated to the seed of any other."""
     text = " ".join(str(part) for part in (seed, *purpose))

@@ -26,8 +26,8 @@ def fill_by_number(
     if owner is not None:
         rows, places, radix = (x.index_select(0, owner) for x in (rows, places, radix))
     shifted = (numbers.to(rows.dtype)[:, None] / places).floor_()
-    digits = shifted - (shifted / radix).floor_().mul_(radix)
-    return torch.where(rows.isnan(), layer.nth_state(digits), rows)
+    digits = shifted.addcmul_((shifted / radix).floor_(), radix, value=-1)
+    return torch.where(rows.isnan(), layer.nth_state(digits), rows, out=digits)
 
 
 def completions(layer: Layer, rows: Tensor) -> tuple[Tensor, Tensor]:
