@@ -2,7 +2,10 @@
 
 import argparse
 import ast
+import ctypes
+import gc
 import platform
+import re
 import time
 from pathlib import Path
 
@@ -70,6 +73,24 @@ def report(name, **contenders):
         ", ".join(f"{who} {1000 * x:.4g} ms" for who, x in seconds.items()),
         flush=True,
     )
+
+
+def megabytes(field):
+    """A figure of this process's memory, as Linux gives it."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def release_memory():
+    gc.collect()
+    ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+def trained_parameters(options, X):
+    if options.rbm:
+        stored = np.load(options.rbm)
+        return stored["weights"], stored["visible_bias"], stored["hidden_bias"]
+    model = boltzkit.RBM(500, n_updates=6000, random_state=0).fit(X)
+    return model.weights_, model.visible_bias_, model.hidden_bias_
 
 
 def mnist(folder, validation=False):

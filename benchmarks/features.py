@@ -7,8 +7,6 @@ A ratio above 1 means that boltzkit is faster. Peak memory is read from Linux's 
 """
 
 import argparse
-import ctypes
-import gc
 import math
 import re
 import statistics
@@ -18,7 +16,7 @@ from pathlib import Path
 
 import torch
 from catalogue import commands, connected, deep, inputs, real, restricted
-from common import timed
+from common import megabytes, release_memory, timed
 from threadpoolctl import threadpool_limits
 
 _SECONDS_A_TIMING, _SLOW = 0.04, 0.4
@@ -39,17 +37,12 @@ def jobs(folder):
                     yield f"{data.name} {name}", ours, peers
 
 
-def _megabytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
 def peak_memory(function):
     """The megabytes that a call adds at its peak; for a command, its process's."""
-    gc.collect()
-    ctypes.CDLL("libc.so.6").malloc_trim(0)
+    release_memory()
     Path("/proc/self/clear_refs").write_text("5")
-    before, result = _megabytes("VmRSS"), function()
-    return result if isinstance(result, commands.Megabytes) else _megabytes("VmHWM") - before
+    before, result = megabytes("VmRSS"), function()
+    return result if isinstance(result, commands.Megabytes) else megabytes("VmHWM") - before
 
 
 def measure(function, to_beat=math.inf):

@@ -15,7 +15,6 @@ with warnings.catch_warnings(action="ignore"):
     from rbms.partition_function.ais import compute_partition_function_ais
     from rbms.potts_bernoulli.classes import PBRBM
     from rbms.potts_bernoulli.utils import ensure_zero_sum_gauge
-    from rbms.training.pcd import fit_batch_pcd
 
 
 def sklearn_model(weights, visible_bias, hidden_bias):
@@ -32,12 +31,12 @@ def sklearn_gibbs(model, rows, n_sweeps):
     return rows
 
 
-def rbms_model(*parameters):
-    return BBRBM(*(torch.tensor(x) for x in parameters))
+def rbms_model(*parameters, device="cpu"):
+    return BBRBM(*(torch.tensor(x, device=device) for x in parameters))
 
 
 def rbms_gibbs(model, rows, n_sweeps):
-    return model.sample_state(model.init_chains(len(rows), start_v=torch.tensor(rows)), n_sweeps)
+    return model.sample_state(model.init_chains(len(rows), start_v=torch.as_tensor(rows)), n_sweeps)
 
 
 def rbms_anneal(model, n_chains, n_steps):
@@ -48,22 +47,24 @@ def rbms_fit(
     X, n_hidden, n_updates, batch_size, n_sweeps, rate, n_states=None, optimizer=torch.optim.SGD
 ):
     """The bare update of its training loop: no file writes, and no shuffle of all rows."""
-    data, generator = torch.as_tensor(X, dtype=torch.float32), torch.Generator().manual_seed(0)
+    data = torch.as_tensor(X, dtype=torch.float32)
     shape = (data.shape[1],) if n_states is None else (data.shape[1], n_states)
-    weights = 1e-4 * torch.randn(*shape, n_hidden, generator=generator)
+    weights = 1e-4 * torch.randn(*shape, n_hidden, device=data.device)
     if n_states is None:
-        model = BBRBM(weights, data.mean(0).logit(1e-4), torch.zeros(n_hidden))
+        model = BBRBM(weights, data.mean(0).logit(1e-4), data.new_zeros(n_hidden))
     else:
-        model = PBRBM(weights, torch.zeros(shape), torch.zeros(n_hidden))
+        model = PBRBM(weights, data.new_zeros(shape), data.new_zeros(n_hidden))
     for parameter in model.parameters():
         parameter.grad = torch.zeros_like(parameter)
     optimizer = optimizer(model.parameters(), lr=rate, maximize=True)
-    chains, ones = model.init_chains(batch_size), torch.ones(batch_size)
+    chains, ones = model.init_chains(batch_size), data.new_ones(batch_size)
     with torch.no_grad():
         for _ in range(n_updates):
-            batch = data[torch.randint(len(data), (batch_size,), generator=generator)]
+            batch = data[torch.randint(len(data), (batch_size,), device=data.device)]
             optimizer.zero_grad(set_to_none=False)
-            chains, _ = fit_batch_pcd((batch, ones), chains, model, n_sweeps, 1.0)
+            seen = model.init_chains(batch_size, weights=ones, start_v=batch)
+            chains = model.sample_state(chains, n_sweeps)
+            model.compute_gradient(data=seen, chains=chains, centered=True)
             optimizer.step()
             if n_states is not None:
                 ensure_zero_sum_gauge(model)

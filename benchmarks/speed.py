@@ -4,19 +4,11 @@ import time
 
 import numpy as np
 import peers
-from common import arguments, median_time, mnist, report
+from common import arguments, median_time, mnist, report, trained_parameters
 from sklearn.datasets import load_digits
 from sklearn.neural_network import BernoulliRBM
 
 from boltzkit import RBM
-
-
-def trained_parameters(options, X):
-    if options.rbm:
-        stored = np.load(options.rbm)
-        return stored["weights"], stored["visible_bias"], stored["hidden_bias"]
-    model = RBM(500, n_updates=6000, random_state=0).fit(X)
-    return model.weights_, model.visible_bias_, model.hidden_bias_
 
 
 def sampling(options, X):

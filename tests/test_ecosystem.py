@@ -6,13 +6,14 @@ import pickle
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from examples import MODELS, digits, outputs, task
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -92,6 +93,24 @@ def test_threads_get_the_same_model():
     with ThreadPoolExecutor(3) as pool:
         for weights in pool.map(fitted_weights, range(3)):
             np.testing.assert_array_equal(weights, fitted_weights())
+
+
+def test_a_spawned_process_gets_the_same_model():
+    model = RBM(64, n_updates=30, random_state=0)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        np.testing.assert_array_equal(pool.submit(model.fit, X).result().weights_, fitted_weights())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_sparse_rows_and_single_rows_give_the_same_results(name):
+    rows = X[:40, 10:40] * np.where(np.arange(30) % 7, 1, 0.5)
+    model, given = MODELS[name]().fit(rows, Y[:40] % 2), rows.astype(np.float32)
+    wanted = outputs(model, rows)
+    np.testing.assert_allclose(outputs(model, sparse.csr_array(rows)), wanted, atol=1e-5)
+    np.testing.assert_allclose(outputs(model, rows[7:8]), wanted[7:8], atol=1e-6)
+    outputs(model, given)
+    model.encode(given)[:] = 9
+    np.testing.assert_array_equal(given, rows)  # The user's array is never written to.
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -1,6 +1,7 @@
 """Model files and checkpoints."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -49,6 +50,19 @@ def test_format_1_still_opens(name):
     )
 
 
+@pytest.mark.parametrize("name", ["rbm", "classifier"])
+def test_a_format_1_checkpoint_still_resumes(name, tmp_path):
+    """Each was stopped part of the way through its last stage."""
+    X, y = task(name)
+    path = shutil.copy(FORMAT_1 / f"{name}.checkpoint", tmp_path)
+    stopped = boltzkit.load(path)
+    before = list(stopped._journal.done.values())
+    assert 0 < before[-1] < 60
+    model = stopped.resume(X, y)
+    assert model.history_["update"][-1] == 60
+    assert model.score(X, y) == pytest.approx(MODELS[name]().fit(X, y).score(X, y), abs=0.15)
+
+
 def test_a_new_process_needs_only_the_file(tmp_path):
     model = RBM(24, n_updates=30).fit(people(60))
     model.save(tmp_path / "model")
@@ -57,6 +71,14 @@ def test_a_new_process_needs_only_the_file(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"], text=True)
     assert printed.split() == model.sample(3, random_state=1).to_csv().split()
+
+
+def test_a_file_from_a_missing_gpu_opens_on_the_cpu(tmp_path):
+    model = RBM(3, n_updates=1).fit(np.eye(4))
+    model.set_params(device="cuda:99").save(tmp_path / "model")
+    loaded = boltzkit.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.transform(np.eye(4)), model.transform(np.eye(4)))
+    assert loaded.partial_fit(np.eye(4)).device == "auto"
 
 
 def test_no_training_row_is_saved(tmp_path):

@@ -224,6 +224,8 @@ BITS = np.eye(4)
         (lambda: RBM(visible={"x": "spin"}).fit(BITS), "does not have"),
         (lambda: RBM(visible="categorical").fit(np.arange(20_000)[:, None]), "limit"),
         (lambda: RBM().transform(BITS), "not fitted"),
+        (lambda: RBM(device="gpu").fit(BITS), "'cuda'"),
+        (lambda: RBM(device="cuda:99").fit(BITS), "does not exist"),
         (lambda: RBM(**QUICK).fit(BITS).score(BITS * 255), "Scale it"),
         (lambda: RBM(**QUICK).fit(BITS).partial_fit(BITS - 1), "Scale it"),
         (lambda: RBM(**QUICK).fit(2 * BITS - 1).score(BITS), "spins"),
@@ -250,6 +252,12 @@ def test_a_failed_fit_loses_nothing():
         with pytest.raises(boltzkit.DivergenceError):
             method(BITS)
         np.testing.assert_array_equal(model.weights_, before)
+
+
+def test_a_column_far_from_zero_keeps_its_digits():
+    X = 1e12 + np.random.default_rng(0).normal(size=(300, 1))
+    model = RBM(2, n_updates=200, random_state=0).fit(X)
+    assert model.score(X) == pytest.approx(-1.42, abs=0.1)
 
 
 def test_later_probabilities_are_clipped_for_features():

@@ -105,6 +105,8 @@ def stacked(top: Any, bottom: Any) -> Any:
 
 
 def take(table: Table, rows: slice | np.ndarray) -> Table:
+    if isinstance(table, np.ndarray) and not isinstance(rows, slice) and table.flags.c_contiguous:
+        return np.asarray(table).take(rows, 0)  # several times faster than indexing
     return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
 
 

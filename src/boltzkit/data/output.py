@@ -29,11 +29,10 @@ def present(schema: Schema, codes: np.ndarray, soft: bool = False, like: Table =
         dtype = np.dtype(float)
     if schema.is_plain:
         return as_dtype(codes, dtype)
-    rows = np.empty(codes.shape, dtype)
-    for i, (column, values) in (
-        [(..., (schema.columns[0], codes))] if schema.is_uniform else enumerate(pairs)
-    ):
-        rows[:, i] = as_dtype(values_of(column, values), dtype)
+    if schema.is_uniform:
+        rows = np.ascontiguousarray(as_dtype(values_of(schema.columns[0], codes), dtype))
+    else:
+        rows = np.column_stack([as_dtype(values_of(column, x), dtype) for column, x in pairs])
     return rows.view(f"U{rows.shape[1]}")[:, 0] if schema.container == "sequences" else rows
 
 

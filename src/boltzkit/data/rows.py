@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from ..kernels.cpu.survey import survey
-from .containers import Table, singles, spans, stored_values
+from .containers import Table, singles, spans, stored_values, take
 from .schema import Schema
 
 
@@ -28,7 +28,9 @@ class Rows:
         return int(self.table.shape[0])
 
     def codes(self, which: slice | np.ndarray) -> np.ndarray:
-        return self.schema.codes(self.table[which]) if self._codes is None else self._codes[which]
+        if self._codes is None:
+            return self.schema.codes(take(self.table, which))
+        return take(self._codes, which)
 
     def chunks(self, cells_a_row: int, clip: bool = False) -> Iterator[Tensor]:
         """Checked float codes of consecutive rows, for work that needs this much room a row."""

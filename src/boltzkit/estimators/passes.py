@@ -34,8 +34,6 @@ def one_pass(
         learner = MachineLearner(machine, settings, source, seed)
         learner.start_chains_at(trained.chains)
     learner.continue_with(settings, source)
-    if n_updates == 1:
-        source.order.skip_first_shuffle()
     batches = source.batches(each, settings.rule not in RECONSTRUCTION_RULES, n_updates)
     run = Run(Journal(trained.seed, "", ranks.count()), verbose, None)
     with learner.undoing_failure():

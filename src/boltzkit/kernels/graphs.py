@@ -4,8 +4,9 @@ import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,10 +18,14 @@ _one_capture = threading.Lock()
 _thread = threading.local()
 
 
-class _Captured(NamedTuple):
-    graph: Any
+@dataclass
+class _Call:
+    """A method with arguments of one shape, which it always takes from the same memory."""
+
     inputs: list[Any]
-    outputs: Any
+    count: int = 0
+    graph: Any = None
+    outputs: Any = None
 
 
 @cache
@@ -46,10 +51,12 @@ def _aside(device: torch.device) -> Iterator[Any]:
                 gc.enable()
 
 
-def _own(value: Any, device: torch.device) -> Any:
-    if isinstance(value, float):
-        return torch.full((), value, dtype=torch.float32, device=device)
-    return value.clone() if isinstance(value, Tensor) else value
+def _room_for(value: Any, device: torch.device) -> Any:
+    if isinstance(value, Tensor):
+        return value.new_empty(value.shape)
+    return (
+        torch.empty((), dtype=torch.float32, device=device) if isinstance(value, float) else value
+    )
 
 
 class Graphs:
@@ -68,44 +75,40 @@ class Graphs:
         return Graphs, (self._device, *self._forget)
 
     def clear(self) -> None:
-        self._calls: dict[object, int] = {}
-        self._captured: dict[object, _Captured] = {}
+        self._calls: dict[object, _Call] = {}
 
     def run(self, method: Callable[..., T], *arguments: Any) -> T:
         if self._is_cpu or getattr(_thread, "is_aside", False):
             return method(*arguments)
-        device = self._device
-        key = (
-            method.__name__,
-            *(float if isinstance(x, float) else getattr(x, "shape", x) for x in arguments),
-        )
-        self._calls[key] = self._calls.get(key, 0) + 1
-        if self._calls[key] <= _WARM_UP_CALLS:
-            with _aside(device):
-                return method(*(_own(x, device) if isinstance(x, float) else x for x in arguments))
-        if key not in self._captured:
-            self._captured[key] = self._capture(method, arguments)
-        graph, inputs, outputs = self._captured[key]
-        for given, own in zip(arguments, inputs, strict=True):
-            if isinstance(own, Tensor):
-                own.copy_(given) if isinstance(given, Tensor) else own.fill_(given)
-        graph.replay()
-        for given, own in zip(arguments, inputs, strict=True):
-            if isinstance(given, Tensor) and given.dtype == torch.int64:  # Random counters move on.
+        shapes = (float if isinstance(x, float) else getattr(x, "shape", x) for x in arguments)
+        if (key := (method.__name__, *shapes)) not in self._calls:
+            self._calls[key] = _Call([_room_for(x, self._device) for x in arguments])
+        call = self._calls[key]
+        pairs = [x for x in zip(arguments, call.inputs, strict=True) if isinstance(x[1], Tensor)]
+        for given, own in pairs:
+            own.copy_(given) if isinstance(given, Tensor) else own.fill_(given)
+        call.count += 1
+        if call.count <= _WARM_UP_CALLS:
+            with _aside(self._device):
+                call.outputs = method(*call.inputs)
+        else:
+            call.graph = call.graph or self._capture(method, call)
+            call.graph.replay()
+        for given, own in pairs:
+            if own.dtype == torch.int64:  # Random counters move on.
                 given.copy_(own)
-        return outputs
+        return call.outputs
 
-    def _capture(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> _Captured:
-        device = self._device
-        graph, inputs = torch.cuda.CUDAGraph(), [_own(x, device) for x in arguments]
+    def _capture(self, method: Callable[..., Any], call: _Call) -> Any:
+        graph = torch.cuda.CUDAGraph()
         # A cache filled before would go stale unseen, and one filled here is empty until a replay.
         for forget in self._forget:
             forget()
         with (
-            _aside(device) as stream,
+            _aside(self._device) as stream,
             torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
         ):
-            outputs = method(*inputs)
+            call.outputs = method(*call.inputs)
         for forget in self._forget:
             forget()
-        return _Captured(graph, inputs, outputs)
+        return graph

@@ -56,6 +56,7 @@ def _over_second_layer(machine: Machine, rows: Tensor) -> Tensor:
 def _importance_sampled(conditional: Conditional, rows: Tensor, variants: Tensor) -> Tensor:
     """Log importance weights, [row, draw]. The proposal mixes the laws of sampled fields."""
     machine, first = conditional.machine.double, conditional.machine.layers[0]
+    rows, variants = machine.with_latent(rows), machine.with_latent(variants)
     looks = conditional.fields(rows, 0, N_DRAWS // N_CHAINS)
     fields = torch.cat([field.unflatten(0, (-1, N_CHAINS)) for field in looks], 1).double()
     counters = random.split(random.streams_of_rows(random.derive(conditional.seed), rows), N_DRAWS)
@@ -91,9 +92,9 @@ def log_marginals(
         not machine.is_lateral
         and machine.layers[1].log_count() <= math.log(_MOST_HIDDEN_STATES) + 1e-9
     )
-    rows, result = machine.with_latent(rows), rows.new_empty(len(rows), dtype=torch.float64)
+    result = rows.new_empty(len(rows), dtype=torch.float64)
     for part, small in conditional.parts(rows, n_variants):
-        flat = variants[part].flatten(0, 1)
+        flat = variants.index_select(0, part).flatten(0, 1)
         if small:
             _, owner, log_p = conditional.enumerated(machine.with_latent(flat))
             log_weights = group_logsumexp(log_p, owner, len(flat))
@@ -103,10 +104,9 @@ def log_marginals(
             log_weights = mean_field_bound(machine, flat, conditional.find_base().mean)
         else:
             pieces = part.split(max(len(part) * N_CHAINS // N_DRAWS, 256))
-            log_weights = torch.cat([
-                _importance_sampled(conditional, rows[few], machine.with_latent(variants[few]))
-                for few in pieces
-            ])  # fmt: skip
+            log_weights = torch.cat(
+                [_importance_sampled(conditional, rows[x], variants[x]) for x in pieces]
+            )
         result[part], is_bound = (
             averaged(log_weights, part),
             is_bound or not (small or small_second),

@@ -200,7 +200,9 @@ class Machine:
         field = self.field(side, states) if field is None else field
         bias, opposite = self.biases[side], self.opposite(side)
         if not isinstance(states, Tensor):
-            result = self.log_normalisers(1, field) + torch.from_numpy(states @ bias.numpy())
+            result = self.log_normalisers(1, field) + torch.from_numpy(
+                states @ bias.double().numpy()
+            )
         elif self.coupling.has_cpu_kernels:
             what = kernels.LATERAL if self.is_lateral else kernels.MARGINAL
             result = self._by_kernel(what, side, states, opposite, field)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
-from ..models.machine import Machine, pad_missing
+from ..models.machine import Machine, has_gaps, pad_missing
 from ..models.mixture import Mixture
 from . import gibbs
 from .enumeration import completions
@@ -39,8 +39,15 @@ class Conditional:
     seed: int
 
     def parts(self, rows: Tensor, copies: int = 1) -> Iterator[tuple[Tensor, bool]]:
-        """Groups of row numbers that fit in memory, and whether each can be enumerated."""
-        counts = self.machine.layers[0].log_count(rows.isnan()).exp().round()
+        """Groups of row numbers that fit in memory, and whether each can be enumerated.
+
+        Units past the end of the rows count as missing.
+        """
+        each = self.machine.layers[0].constant("log_counts", rows.device)
+        log_counts = each[rows.shape[1] :].sum().expand(len(rows))
+        if has_gaps(rows):
+            log_counts = log_counts + torch.where(rows.isnan(), each[: rows.shape[1]], 0).sum(1)
+        counts = log_counts.exp().round()
         limit = min(_MOST_COMPLETIONS, max(1, _MOST_PRODUCTS // self.machine.weights.numel()))
         few = counts * copies <= max(limit, copies)
         room = max(1, _CELLS_AT_ONCE // self.machine.units.width)

@@ -19,7 +19,7 @@ from .events import TILE, Array, event_buffers
 from .functions import exp
 from .launch import Kernel, count_tasks, inline, share
 from .packing import pack_part
-from .products import UNITS_AT_ONCE, correlate_units, project, sorting_buffers
+from .products import correlate_units, project, sorting_buffers, units_at_once
 from .random import key_at, uniforms
 from .simd import LANES, load, splat, store
 
@@ -118,7 +118,7 @@ def _weights(
     rate, l1, l2, offset_rate, centring = constants
     n_visible, n_hidden = s.weights.shape
     gradient, absorbed = s.gradient[task], s.sums[task, 2]
-    hidden_direction, hidden_offsets = gradient[UNITS_AT_ONCE], gradient[UNITS_AT_ONCE + 1]
+    hidden_direction, hidden_offsets = gradient[-2], gradient[-1]
     centres = hidden_offsets if centring else s.zeros
     for j in range(0, n_hidden, LANES):
         seen = model = splat(0)
@@ -140,22 +140,12 @@ def _weights(
         seen, old = seen / n_data, load(s.offsets, unit, high - unit)
         store(directions, unit - low, high - unit, seen - model / len(s.chains))
         store(s.offsets, unit, high - unit, old + offset_rate * (seen - old))
-    for begin in range(low, high, UNITS_AT_ONCE):
-        end = min(begin + UNITS_AT_ONCE, high)
+    for begin in range(low, high, len(gradient) - 2):
+        end = min(begin + len(gradient) - 2, high)
         correlate_units(
-            s.blocks,
-            s.starts,
-            s.visible,
-            begin,
-            end,
-            s.signed,
-            s.zeros,
-            np.bool_(True),
-            gradient,
-            np.int64(0),
-            sorting,
-            task,
-        )
+            s.blocks, s.starts, s.visible, begin, end, s.signed, s.zeros, np.bool_(True),
+            gradient, np.int64(0), sorting, task,
+        )  # fmt: skip
         for unit in range(begin, end):
             row, step = s.weights[unit], gradient[unit - begin]
             direction, offset = directions[unit - low], s.offsets[unit] * centring
@@ -167,11 +157,11 @@ def _weights(
 def _finish(s: _Arrays, n_tasks: int, n_sweeps: int, rate: float) -> None:
     n_visible, n_hidden = s.weights.shape
     for j in range(n_hidden):
-        step = rate * s.gradient[0, UNITS_AT_ONCE, j]
+        step = rate * s.gradient[0, -2, j]
         for other in range(n_tasks):
             step -= s.sums[other, 2, j]
         s.bias[n_visible + j] += step
-        s.offsets[n_visible + j] = s.gradient[0, UNITS_AT_ONCE + 1, j]
+        s.offsets[n_visible + j] = s.gradient[0, -1, j]
     for i in range(len(s.counters)):
         s.counters[i] = np.uint64(s.counters[i]) + np.uint64(n_sweeps) * _STEP
 
@@ -211,20 +201,20 @@ class Driver:
         n_tasks = count_tasks(n_rows * weights.numel() // 16, n_visible // LANES)
         each = -(-n_visible // (n_tasks * LANES)) * LANES
         self.n_tasks = n_tasks = -(-n_visible // each)
-        hidden_tiles = -(-n_hidden // TILE)
+        hidden_tiles, group = -(-n_hidden // TILE), units_at_once(n_hidden)
 
         def zeros(*shape: int) -> Array:
             return torch.zeros(shape, dtype=torch.float32).numpy()
 
         self._arguments = (
-            *sorting_buffers(n_tasks, n_rows, n_visible),
+            *sorting_buffers(n_tasks, n_rows, n_visible, group),
             *(tensor.numpy() for tensor in (weights, bias, offsets, chains, counters)),
             *plain_layout(n_visible + n_hidden),
             zeros(n_rows, n_visible), zeros(hidden_tiles, n_rows, TILE), zeros(n_hidden),
             zeros(n_tasks, hidden_tiles, each, TILE),
             zeros(n_tasks, -(-each // TILE), n_hidden, TILE),
             zeros(n_tasks, len(chains), each), zeros(n_tasks, n_rows, n_hidden),
-            zeros(n_tasks, 3, hidden_tiles * TILE), zeros(n_tasks, UNITS_AT_ONCE + 2, n_hidden),
+            zeros(n_tasks, 3, hidden_tiles * TILE), zeros(n_tasks, group + 2, n_hidden),
             *event_buffers(n_tasks, n_rows * max(each, n_hidden)),
             np.zeros((n_tasks, n_rows + 1), np.int64),
         )  # fmt: skip

@@ -9,7 +9,7 @@ from .events import Array, event_buffers, rows_at_once
 from .launch import Kernel, count_tasks, share
 from .products import project
 from .simd import LANES, load, store, where
-from .units import NO_MATRIX, mean_or_draw, work_space
+from .units import NO_MATRIX, means_or_draws, work_space
 
 
 @Kernel
@@ -18,28 +18,28 @@ def _iterate(task: int, n_tasks: int, arguments: Any) -> None:
     columns, amounts, ends, work = arguments[7:11]
     sides = arguments[11:17], arguments[17:]
     begin, end = share(task, n_tasks, len(given))
-    group, zero, nothing = ends.shape[1] - 1, np.int64(0), bias[:0]
+    group, zero, none = ends.shape[1] - 1, np.int64(0), given[:0]
     for top in range(begin, end, group):
         count = min(group, end - top)
         for half in range(2 * n_iterations + 1):
             side = 1 - half % 2
             blocks, starts, precision, tiles, fields, means = sides[side]
             source, width = sides[1 - side][5], fields.shape[1]
-            for at in range(top * width, (top + count) * width if side else 0, LANES):
-                left = (top + count) * width - at
-                store(fields, at, left, load(given, at, left))
+            last = (top + count) * width
+            for at in range(top * width, last if side else 0, LANES):
+                store(fields, at, last - at, load(given, at, last - at))
             project(
                 plain_blocks, plain_starts, source, top, count, zero, source.shape[1], tiles,
                 given[0] if side else bias, side == 0, fields, zero,
                 columns[task], amounts[task], ends[task],
             )  # fmt: skip
+            means_or_draws(
+                blocks, starts, fields, precision, none, means, top, top + count, work[task]
+            )
             clamps = other if side else free
-            for row in range(top, top + count):
-                own = means[row]
-                mean_or_draw(blocks, starts, fields[row], precision, nothing, own, work[task])
-                for j in range(0, width if len(clamps) else 0, LANES):
-                    x, clamp = load(own, j, width - j), load(clamps[row], j, width - j)
-                    store(own, j, width - j, where(clamp != clamp, x, clamp) if side else x * clamp)
+            for at in range(top * width, last if len(clamps) else 0, LANES):
+                x, clamp = load(means, at, last - at), load(clamps, at, last - at)
+                store(means, at, last - at, where(clamp != clamp, x, clamp) if side else x * clamp)
 
 
 def iterate(

@@ -17,7 +17,6 @@ from .launch import Kernel, count_tasks, routine, share
 from .packing import pack
 from .simd import LANES, bits, count_bits, load
 
-UNITS_AT_ONCE = 8 * BLOCK_ROWS
 _DEPTH = 1024  # rows of a tile that stay in the L2 cache
 # In multiply-adds of vectors within a block: an event in a tile, listing it, and sorting it too.
 _EVENT_COST, _LISTING_COST, _SORTING_COST = 7, 8, 30
@@ -137,9 +136,14 @@ def fields_of_sparse(rows: Any, tiles: Array, bias: Array) -> Array:
     return out
 
 
-def sorting_buffers(n_tasks: int, n_rows: int, width: int) -> tuple[Array, ...]:
+def units_at_once(n_columns: int) -> int:
+    """Of a correlation: enough to read rows in long stretches, while the result stays in cache."""
+    return 8 * BLOCK_ROWS * max(1, min(8, 512 // n_columns))
+
+
+def sorting_buffers(n_tasks: int, n_rows: int, width: int, group: int) -> tuple[Array, ...]:
     """For each task: events by row, the same by column, and where each list of both ends."""
-    by_row, by_column = (event_buffers(n_tasks, UNITS_AT_ONCE * n_rows) for _ in range(2))
+    by_row, by_column = (event_buffers(n_tasks, group * n_rows) for _ in range(2))
     ends = (np.zeros((n_tasks, size), np.int64) for size in (n_rows + 1, width + 2))
     return *by_row, *by_column, *ends
 
@@ -181,13 +185,13 @@ def correlate_units(
 
 @Kernel
 def _correlate(task: int, n_tasks: int, arguments: Any) -> None:
-    blocks, starts, states, tiles, zeros, afresh, out = arguments[:7]
+    blocks, starts, states, tiles, zeros, afresh, out, group = arguments[:8]
     # Each thread keeps to one stretch of the result, which is the one it will read next.
     first, last = share(task, n_tasks, states.shape[1])
-    for begin in range(first, last, UNITS_AT_ONCE):
+    for begin in range(first, last, group):
         correlate_units(
-            blocks, starts, states, begin, min(begin + UNITS_AT_ONCE, last), tiles, zeros,
-            afresh, out, starts[begin], arguments[7:], task,
+            blocks, starts, states, begin, min(begin + group, last), tiles, zeros,
+            afresh, out, starts[begin], arguments[8:], task,
         )  # fmt: skip
 
 
@@ -199,6 +203,7 @@ def correlate(
     out = torch.empty(width, n_columns, dtype=torch.float32).numpy() if out is None else out
     n_tasks = count_tasks(states.size * n_columns // 16, n_units)
     arrays = np.ascontiguousarray(states), pack(right), np.zeros(n_columns, np.float32)
-    sorting = sorting_buffers(n_tasks, n_rows, width)
-    _correlate(n_tasks, (*layout, *arrays, not adds, out, *sorting))
+    group = min(n_units, units_at_once(n_columns))
+    sorting = sorting_buffers(n_tasks, n_rows, width, group)
+    _correlate(n_tasks, (*layout, *arrays, not adds, out, group, *sorting))
     return out

@@ -40,56 +40,60 @@ def _store_odds(field: Array, at: int, size: int, out: Array) -> tuple[Any, floa
     return top, wide_total(sums)
 
 
-@routine
-def mean_or_draw(
-    blocks: Array,
-    starts: Array,
-    field: Array,
-    precision: Array,
-    u: Array,
-    result: Array,
-    work: Array,
+@inline
+def _of_category(
+    field: Array, at: int, size: int, u: Array, unit: int, out: Array, work: Array
 ) -> None:
-    """Write one row's mean features; or its states, if `u` holds a number for each unit."""
-    drawing, one = len(u) > 0, np.float32(1)
+    if len(u):
+        out[unit] = draws.category(field, field, at, size, np.float32(1), u[unit], work)
+        return
+    scale = 1 / _store_odds(field, at, size, work)[1]
+    for j in range(0, size, LANES):
+        store(out, at + j, size - j, load(work, j, LANES) * scale)
+
+
+@routine
+def means_or_draws(
+    blocks: Array, starts: Array, fields: Array, precision: Array, u: Array, out: Array,
+    begin: int, end: int, work: Array,
+) -> None:  # fmt: skip
+    """Write some rows' mean features; or their states, if `u` has a number for each unit."""
+    one, stride = np.float32(1), fields.shape[1] if len(fields) > 1 else 0
     for block in range(len(blocks)):
         kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
-        for unit in range(low, high, 1 if kind == CATEGORICAL else LANES):
-            at, left = starts[unit], high - unit
+        off, shift = np.float32(-1 if kind == SPIN else 0), starts[low] - low
+        for row in range(begin, end):
             if kind == CATEGORICAL:
-                size = starts[unit + 1] - at
-                if drawing:
-                    result[unit] = draws.category(field, field, at, size, one, u[unit], work)
-                    continue
-                scale = 1 / _store_odds(field, at, size, work)[1]
-                for j in range(0, size, LANES):
-                    store(result, at + j, size - j, load(work, j, LANES) * scale)
+                field, own = fields[row if stride else 0], u[row] if len(u) else work[:0]
+                for unit in range(low, high):
+                    at = starts[unit]
+                    _of_category(field, at, starts[unit + 1] - at, own, unit, out[row], work)
                 continue
-            x, off = load(field, at, left), np.float32(-1 if kind == SPIN else 0)
-            if drawing:
-                own = load(u, unit, left)
-                if kind == RELU:
-                    x = draws.rectified(x, load(precision, at, left), own)
+            for unit in range(low, high, LANES):
+                at, left = shift + unit, high - unit
+                x = load(fields, row * stride + at, left)
+                if len(u):
+                    number = load(u, row * u.shape[1] + unit, left)
+                    if kind == RELU:
+                        x = draws.rectified(x, load(precision, at, left), number)
+                    elif kind == GAUSSIAN:
+                        x = draws.gaussian(x, load(precision, at, left), number, number, 0 * one)
+                    else:
+                        x = draws.two_valued(x, number, off)
+                elif kind == RELU:
+                    x = _rectified_mean(x, load(precision, at, left))
                 elif kind == GAUSSIAN:
-                    x = draws.gaussian(x, load(precision, at, left), own, own, 0 * one)
+                    x = x / load(precision, at, left)
                 else:
-                    x = draws.two_valued(x, own, off)
-            elif kind == RELU:
-                x = _rectified_mean(x, load(precision, at, left))
-            elif kind == GAUSSIAN:
-                x = x / load(precision, at, left)
-            else:
-                x = off + (one - off) / (1 + exp((off - one) * x))
-            store(result, unit if drawing else at, left, x)
+                    x = off + (one - off) / (1 + exp((off - one) * x))
+                store(out, row * out.shape[1] + (unit if len(u) else at), left, x)
 
 
 @Kernel
 def _means_or_draws(task: int, n_tasks: int, arguments: Any) -> None:
     blocks, starts, fields, precision, u, out, work = arguments
     begin, end = share(task, n_tasks, len(out))
-    for row in range(begin, end):
-        field, own = fields[row if len(fields) > 1 else 0], u[row] if len(u) else precision[:0]
-        mean_or_draw(blocks, starts, field, precision, own, out[row], work[task])
+    means_or_draws(blocks, starts, fields, precision, u, out, begin, end, work[task])
 
 
 def work_space(n_tasks: int, width: int) -> Array:

@@ -76,7 +76,7 @@ def redraw(
     rows = (tl.program_id(0) // ACROSS).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     chains, is_chain = tl.minimum(rows, n_chains - 1), rows < n_chains
     largest = tl.load(steepest)
-    for turn in range(N_TURNS):
+    for turn in tl.range(N_TURNS, num_stages=1):  # A turn may not load ahead of the last one.
         first = (tl.program_id(0) % ACROSS + turn) * COLUMNS
         own = first + tl.arange(0, COLUMNS)
         columns, owners = START + own, own // ROOM

@@ -1,0 +1,47 @@
+"""An endless series of shuffled passes, of which any part can be computed alone."""
+
+from typing import Any
+
+import numpy as np
+
+from .events import Array
+from .launch import Kernel, inline
+
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_ROUNDS = 4
+
+
+@inline
+def _scramble(x: Any) -> Any:
+    x = (x ^ (x >> np.uint64(29))) * _MULTIPLIER
+    return (x ^ (x >> np.uint64(32))) * _MULTIPLIER
+
+
+@Kernel
+def _shuffle(task: int, n_tasks: int, arguments: Any) -> None:
+    """Each pass is a keyed permutation: a Feistel network, repeated while out of range."""
+    seed, first, n_rows, bits, numbers, shifts = arguments
+    half, (turn, place) = np.uint64(bits), divmod(first, n_rows)
+    for i in range(len(numbers)):
+        key, number = _scramble(np.uint64(turn) + np.uint64(seed)), np.uint64(place)
+        while True:
+            left = number >> half
+            right = number - (left << half)
+            for step in range(_ROUNDS):
+                mixed = _scramble(right + key + (np.uint64(step) << np.uint64(40)))
+                left, right = right, left ^ (mixed >> (np.uint64(64) - half))
+            number = (left << half) + right
+            if number < np.uint64(n_rows):
+                break
+        numbers[i], shifts[i] = number, (key >> np.uint64(40)) / 2**24
+        turn, place = (turn, place + 1) if place + 1 < n_rows else (turn + 1, 0)
+
+
+def shuffled(seed: int, first: int, count: int, n_rows: int) -> tuple[Array, Array]:
+    """The rows at `count` positions from `first` on, and a fraction that is drawn for each pass."""
+    results, half = (
+        (np.empty(count, np.int64), np.empty(count)),
+        ((n_rows - 1).bit_length() + 1) // 2,
+    )
+    _shuffle(1, (seed, first, n_rows, max(1, half), *results))
+    return results
