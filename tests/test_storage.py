@@ -50,17 +50,15 @@ def test_format_1_still_opens(name):
     )
 
 
-@pytest.mark.parametrize("name", ["rbm", "classifier"])
-def test_a_format_1_checkpoint_still_resumes(name, tmp_path):
-    """Each was stopped part of the way through its last stage."""
-    X, y = task(name)
-    path = shutil.copy(FORMAT_1 / f"{name}.checkpoint", tmp_path)
-    stopped = boltzkit.load(path)
-    before = list(stopped._journal.done.values())
-    assert 0 < before[-1] < 60
-    model = stopped.resume(X, y)
+@pytest.mark.parametrize(("name", "key"), [("rbm", "ascent.weights"), ("classifier", "tensor0")])
+def test_a_format_1_checkpoint_still_resumes(name, key, tmp_path):
+    """Each was stopped eight updates before its end."""
+    stopped = boltzkit.load(shutil.copy(FORMAT_1 / f"{name}.checkpoint", tmp_path))
+    before = list(stopped._journal.states.values())[-1][0][key]
+    model = stopped.resume(*task(name))
+    after = model._machine.weights if name == "rbm" else model._network.weights[0]
     assert model.history_["update"][-1] == 60
-    assert model.score(X, y) == pytest.approx(MODELS[name]().fit(X, y).score(X, y), abs=0.15)
+    assert 0 < (after - before).norm() < 0.1 * before.norm()
 
 
 def test_a_new_process_needs_only_the_file(tmp_path):
