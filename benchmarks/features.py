@@ -15,7 +15,7 @@ import warnings
 from pathlib import Path
 
 import torch
-from catalogue import commands, connected, deep, inputs, real, restricted
+from catalogue import commands, connected, deep, inputs, others, real, restricted
 from common import megabytes, release_memory, timed
 from threadpoolctl import threadpool_limits
 
@@ -25,7 +25,7 @@ _SECONDS_A_TIMING, _SLOW = 0.04, 0.4
 def jobs(folder):
     """(name, boltzkit's function, the peers' functions). Nothing is set up until it is called."""
     groups = [
-        (inputs.bits(folder), (restricted.jobs, deep.jobs, connected.spin_jobs)),
+        (inputs.bits(folder), (restricted.jobs, deep.jobs, connected.spin_jobs, others.jobs)),
         (inputs.alignments(), (connected.potts_jobs,)),
         (inputs.numbers(), (real.jobs,)),
         (inputs.files(folder), (commands.jobs,)),

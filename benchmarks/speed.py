@@ -13,11 +13,9 @@ from boltzkit import RBM
 
 def sampling(options, X):
     parameters = trained_parameters(options, X)
-    ours, theirs, other = (
-        RBM.from_parameters(*parameters),
-        peers.sklearn_model(*parameters),
-        peers.rbms_model(*parameters),
-    )
+    ours = RBM.from_parameters(*parameters)
+    theirs = peers.sklearn_model(*parameters)
+    other = peers.rbms_model(*parameters)
     for n_chains in (1000, 100):
         rows = (X[:n_chains] > 0.5).astype(np.float32)
         report(

@@ -13,11 +13,9 @@ class Law:
     """A discrete machine. A unit is "binary", "spin" or a number of categories."""
 
     def __init__(self, units, couplings, bias):
-        self.units, self.couplings, self.bias = (
-            units,
-            np.asarray(couplings, float),
-            np.asarray(bias, float),
-        )
+        self.units = units
+        self.couplings = np.asarray(couplings, float)
+        self.bias = np.asarray(bias, float)
         self.options = [
             {"binary": (0, 1), "spin": (-1, 1)}.get(unit) or range(unit) for unit in units
         ]

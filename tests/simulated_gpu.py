@@ -121,10 +121,8 @@ class _Operations(TorchDispatchMode):
             args[0].host = args[0].host.squeeze(args[1])
             with torch._C._DisableTorchDispatch():
                 return operation(*args)
-        name, parameters = (
-            operation.overloadpacket.__name__.rstrip("_"),
-            operation._schema.arguments,
-        )
+        name = operation.overloadpacket.__name__.rstrip("_")
+        parameters = operation._schema.arguments
         given = dict(zip((x.name for x in parameters), args, strict=False)) | kwargs
         written = _tensors(
             [given.get(x.name) for x in parameters if x.alias_info and x.alias_info.is_write]

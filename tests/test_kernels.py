@@ -182,10 +182,8 @@ def test_mean_field_matches_the_plain_path(n, gaps, clamps):
     states = start(model, n).states
     rows, other = states[:, :12], states[:, model.span(1)]
     u = random.uniform(random.streams(1, n), 35)
-    rows, other = (
-        rows.masked_fill(u[:, :12] < gaps, torch.nan),
-        other.masked_fill(u > clamps, torch.nan),
-    )
+    rows = rows.masked_fill(u[:, :12] < gaps, torch.nan)
+    other = other.masked_fill(u > clamps, torch.nan)
     typical = model.units.mean(model.bias, model.precision)
     got = mean_field.infer(model, rows, typical, 4, other if clamps else None)
     wanted = mean_field.infer(model.double, rows.double(), typical.double(), 4, other.double())

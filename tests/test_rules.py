@@ -37,10 +37,8 @@ def assert_is_gradient(direction, model, objective, tolerance):
     weights = numerical_gradient(lambda w: at(weights=w), model.weights.numpy())
     if model.is_lateral:  # One coupling is two entries, and no unit is coupled to itself.
         allowed = (model.weights != 0).numpy()
-        weights, direction = (
-            2 * weights * allowed,
-            direction._replace(weights=direction.weights * torch.tensor(allowed)),
-        )
+        weights = 2 * weights * allowed
+        direction = direction._replace(weights=direction.weights * torch.tensor(allowed))
     np.testing.assert_allclose(direction.weights, weights, atol=tolerance)
     np.testing.assert_allclose(
         direction.bias, numerical_gradient(lambda b: at(bias=b), model.bias.numpy()), atol=tolerance
@@ -83,10 +81,8 @@ def test_pseudo_likelihood_gradient():
 
 def test_variance_gradient():
     model, X = machine([[Gaussian(2)], [Binary(2)]]), np.random.default_rng(0).normal(size=(5, 2))
-    hidden, offsets = (
-        np.array(list(itertools.product((0, 1), repeat=2))),
-        torch.tensor([0.3, -0.6, 0.5, 0.5]),
-    )
+    hidden = np.array(list(itertools.product((0, 1), repeat=2)))
+    offsets = torch.tensor([0.3, -0.6, 0.5, 0.5])
     weights, bias, centre = model.weights.numpy(), model.bias.numpy(), offsets.numpy()[:2]
 
     def narrowed(log_factor):
@@ -120,10 +116,8 @@ PAIRS = list(itertools.product(("sigmoid", "tanh", "relu", "linear"), repeat=2))
     ("rule", "names"), [("cross_entropy", (None, None)), *(("mse", pair) for pair in PAIRS)]
 )
 def test_reconstruction_rules(rule, names, k):
-    model, (f, g) = (
-        machine([[Binary(5)], [Binary(4)]], scale=0.3),
-        (ACTIVATIONS[name] for name in names),
-    )
+    model = machine([[Binary(5)], [Binary(4)]], scale=0.3)
+    (f, g) = (ACTIVATIONS[name] for name in names)
     W, bias = model.weights.double().numpy(), model.bias.double().numpy()
     x = [np.random.default_rng(0).random((3, 5))]
     y = [g(x[0] @ W + bias[5:])]

@@ -15,8 +15,8 @@ from sklearn.base import clone
 import boltzkit
 from boltzkit import RBM
 from boltzkit.data.codes import UnseenCategoryWarning
+from boltzkit.data.inference import IgnoredColumnWarning
 from boltzkit.data.order import RowOrder
-from boltzkit.data.schema import IgnoredColumnWarning
 
 QUICK = {"n_hidden": 4, "n_updates": 20, "random_state": 0}
 

@@ -58,20 +58,16 @@ def score(
     if hasattr(model, "log_likelihood"):
         estimate = model.log_likelihood(X)
         figures = asdict(estimate)
-        figures, words = (
-            {"log_likelihood": figures.pop("value"), **figures},
-            f"log-likelihood {estimate}",
-        )
+        figures = {"log_likelihood": figures.pop("value"), **figures}
+        words = f"log-likelihood {estimate}"
     elif y is None and hasattr(model, "predict"):
         raise ValueError(
             f"{data} lacks the target {model.target_names_}. Add it, or give --labels."
         )
     else:
         value = model.score(X, y)
-        figures, words = (
-            {model.score_name: value},
-            f"{model.score_name.replace('_', ' ')} {value:.4f}",
-        )
+        figures = {model.score_name: value}
+        words = f"{model.score_name.replace('_', ' ')} {value:.4f}"
     # JSON has no infinity, which is the score of a row that the model cannot produce.
     finite = {
         key: None if isinstance(x, float) and not math.isfinite(x) else x

@@ -99,10 +99,8 @@ class ArrayCoder:
             labels = columns[i].labels or []
             keys.append(row * len(self.alphabet) + np.searchsorted(self.alphabet, labels))
             states.append(_states(columns[i], np.arange(len(labels))))
-        self.keys, self.states = (
-            np.concatenate([[], *keys]),
-            np.concatenate([[], *states]).astype(np.float32),
-        )
+        self.keys = np.concatenate([[], *keys])
+        self.states = np.concatenate([[], *states]).astype(np.float32)
 
     def __call__(self, part: np.ndarray) -> np.ndarray:
         part = part.take(self.places, 1)

@@ -165,10 +165,8 @@ class Numbers:
     def decode(self, encoded: Tensor) -> Tensor:
         x = self.settle(self._restore(encoded[:, -len(self.atoms) :].double()))
         which, rest = encoded[:, : -len(self.atoms)].long(), x[:, self.first_with_atoms :]
-        atoms, only_atoms = (
-            self.atoms[self.first_with_atoms :],
-            self.only_atoms[self.first_with_atoms :],
-        )
+        atoms = self.atoms[self.first_with_atoms :]
+        only_atoms = self.only_atoms[self.first_with_atoms :]
         if len(atoms):
             nearest = (rest[..., None] - atoms).abs().nan_to_num(math.inf).argmin(2)
             chosen = atoms.T.gather(0, torch.where(which > 0, which - 1, nearest))
@@ -184,10 +182,8 @@ class Numbers:
             mine = slice(column, column + block.size)
             shares = means[:, at : at + block.width].unflatten(1, (block.size, -1))
             shares = shares[..., 1 - block.n_states :]
-            total, from_atoms = (
-                shares.sum(2),
-                (shares * self.atoms[mine, : block.n_states - 1]).sum(2),
-            )
+            total = shares.sum(2)
+            from_atoms = (shares * self.atoms[mine, : block.n_states - 1]).sum(2)
             mixed = from_atoms + (1 - total) * x[:, mine]
             x[:, mine] = torch.where(
                 self.only_atoms[mine], from_atoms / total.clamp(min=1e-30), mixed

@@ -40,18 +40,15 @@ class Rows:
     def sparse_chunks(self, cells_a_row: int) -> Iterator[Any] | None:
         """The same as CSR matrices, if the table is sparse and holds only bits or probabilities."""
         table, schema = self.table, self.schema
-        if self._codes is not None or not sparse.issparse(table) or not schema.is_own_codes(table):
+        is_bits = schema.n_binary == table.shape[1] and schema.is_own_codes(table)
+        if not (is_bits and sparse.issparse(table)):
             return None
-        found = (survey(singles(values)) for values in stored_values(table))
-        if schema.n_binary < table.shape[1] or any(
-            x.has_gaps or x.low < 0 or x.high > 1 for x in found
-        ):
-            return None
-        cells_a_row = max(cells_a_row, table.nnz // len(self))
-        return (
-            table[span] if span.stop - span.start < len(self) else table
-            for span in spans(len(self), cells_a_row)
-        )
+        for values in stored_values(table):
+            found = survey(singles(values))
+            if found.has_gaps or found.low < 0 or found.high > 1:
+                return None
+        parts = list(spans(len(self), max(cells_a_row, table.nnz // len(self))))
+        return iter([table]) if len(parts) == 1 else (table[span] for span in parts)
 
     @property
     def is_single_precision(self) -> bool:

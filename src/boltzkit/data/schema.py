@@ -4,7 +4,6 @@ Values become codes (see `codes`), whose columns are sorted by unit type, and co
 """
 
 import itertools
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,27 +18,15 @@ from ..kernels import random
 from ..kernels.cpu.survey import survey
 from ..units import FAMILIES, Categorical, Gaussian, Layer
 from . import codes as coding
-from . import columns as typed
-from .columns import IGNORED, TYPES, Column, Visible
+from .columns import TYPES, Column
 from .containers import (
     Table,
     column_names,
     dense,
-    holds_sequences,
     singles,
-    spans,
-    take,
     value_range,
 )
-from .numbers import Numbers, fit_numbers
-from .order import RowOrder
-
-_CELLS_FOR_NUMBERS = 2**22
-_FEWEST_SURE_ROWS = 50
-
-
-class IgnoredColumnWarning(UserWarning):
-    """A column cannot be modelled and is left out."""
+from .numbers import Numbers
 
 
 @dataclass(eq=False)
@@ -63,7 +50,7 @@ class Schema:
         return sum(column.type != "gaussian" for column in self.modelled)
 
     @cached_property
-    def _has_real(self) -> bool:
+    def has_real(self) -> bool:
         """Known before `numbers` are fitted."""
         return self.n_discrete < len(self.places)
 
@@ -78,7 +65,7 @@ class Schema:
     @cached_property
     def _discrete(self) -> Layer:
         blocks = []
-        for (kind, n_states), run in itertools.groupby(self.modelled[: self.n_discrete], _sort_key):
+        for (kind, n_states), run in itertools.groupby(self.modelled[: self.n_discrete], sort_key):
             blocks.append(FAMILIES[TYPES[kind]](len(list(run)), n_states))
         return Layer(tuple(blocks))
 
@@ -165,7 +152,7 @@ class Schema:
 
     def floats(self, codes: np.ndarray) -> np.ndarray:
         """Codes in the dtype that the units need: a real column keeps all its digits."""
-        if not self._has_real or codes.dtype.itemsize < 4 or codes.dtype == np.float32:
+        if not self.has_real or codes.dtype.itemsize < 4 or codes.dtype == np.float32:
             return singles(codes)
         return np.require(codes, np.float64, ["C", "W"])
 
@@ -180,7 +167,7 @@ class Schema:
         With `clip`, probabilities are clipped instead.
         """
         given, codes = codes, self.floats(codes)
-        if self._has_real and np.isinf(codes).any():
+        if self.has_real and np.isinf(codes).any():
             value_range(given)  # refuses it
         for name, units in self._two_valued:
             found = survey(singles(codes[:, units]))
@@ -207,11 +194,9 @@ class Schema:
         if counters is not None and self.numbers.is_dithered:
             u = random.uniform(counters, real.shape[1])
         encoded = self.numbers.encode(real, u)
-        return (
-            torch.cat([codes[:, : self.n_discrete].float(), encoded], 1)
-            if self.n_discrete
-            else encoded
-        )
+        if not self.n_discrete:
+            return encoded
+        return torch.cat([codes[:, : self.n_discrete].float(), encoded], 1)
 
     def log_scale(self, codes: Tensor, states: Tensor) -> Tensor | float:
         """log p(row) = log p(states) + this, on average over the states of a row."""
@@ -279,57 +264,6 @@ class Schema:
         return codes, self.states(torch.from_numpy(self.checked(codes)))
 
 
-def _sort_key(column: Column) -> tuple[int, int]:
+def sort_key(column: Column) -> tuple[int, int]:
     n_states = len(column.labels or ()) if column.type == "categorical" else 2
     return TYPES.index(column.type), n_states
-
-
-def infer(X: Any, table: Table, visible: Visible, order: RowOrder, partial: bool = False) -> Schema:
-    """The schema of training data. `table` is `as_table(X)`."""
-    container = "frame" if isinstance(table, pd.DataFrame) else "array"
-    if container == "array" and table.dtype.kind not in "biuf" and table.dtype != "U1":
-        columns = typed.of_frame(pd.DataFrame(table).infer_objects(), visible)
-        for column in columns:
-            column.dtype = "object"
-    elif container == "frame":
-        columns = typed.of_frame(table, visible, partial)
-    else:
-        columns = typed.of_array(table, visible)
-    if left_out := [
-        f"{c.name!r} ({c.reason})" for c in columns if c.reason not in ("", "as asked")
-    ]:
-        warnings.warn(
-            f"Left out of the model: {', '.join(left_out)}. To keep a column, state its type in "
-            "`visible`.", IgnoredColumnWarning, stacklevel=4,
-        )  # fmt: skip
-    kept = [i for i, column in enumerate(columns) if column.type != IGNORED]
-    if not kept:
-        raise ValueError("No column can be modelled. State the types in `visible`.")
-    places = np.array(sorted(kept, key=lambda i: _sort_key(columns[i])))
-    container = "sequences" if holds_sequences(X) else container
-    schema = Schema(container, columns, places, None)
-    if not schema._has_real:
-        return schema
-    sure = not partial or table.shape[0] >= _FEWEST_SURE_ROWS
-    numbers, by_atoms = _fit_numbers(schema, table, order, sure)
-    discrete, real = np.split(places, [schema.n_discrete])
-    return Schema(container, columns, np.concatenate([discrete, real[by_atoms]]), numbers)
-
-
-def _fit_numbers(
-    schema: Schema, table: Table, order: RowOrder, sure: bool
-) -> tuple[Numbers, np.ndarray]:
-    def real(rows: Any) -> np.ndarray:
-        return schema.checked(schema.codes(take(table, rows)))[:, schema.n_discrete :].astype(
-            np.float64
-        )
-
-    low, high, whole = np.inf, -np.inf, True
-    for span in spans(*table.shape):
-        part = real(span)
-        low, high = np.fmin(low, np.fmin.reduce(part)), np.fmax(high, np.fmax.reduce(part))
-        whole = whole & ~(np.floor(part) < part).any(0)
-    # Every float above 2^53 is whole.
-    whole = whole & (np.maximum(np.abs(low), np.abs(high)) < 2.0**50)
-    sample = real(order.typical(max(1024, _CELLS_FOR_NUMBERS // table.shape[1])))
-    return fit_numbers(sample, np.asarray(low), np.asarray(high), np.asarray(whole), sure)

@@ -50,10 +50,8 @@ class _FreeEnergies(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        field, precision = (
-            torch.addmm(self.hidden_bias, x, self.weights),
-            torch.ones_like(self.hidden_bias),
-        )
+        field = torch.addmm(self.hidden_bias, x, self.weights)
+        precision = torch.ones_like(self.hidden_bias)
         each = [
             self.hidden.log_normaliser(field + row, precision).sum(1) for row in self.label_weights
         ]
@@ -97,10 +95,8 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
                 "numbers, use DBNRegressor."
             )
         self._classes = [plain(label) for label in classes], str(classes.dtype)
-        labelled, label = (
-            self._labelled(source, numbers, targets["names"]),
-            Layer((Categorical(1, len(classes)),)),
-        )
+        labelled = self._labelled(source, numbers, targets["names"])
+        label = Layer((Categorical(1, len(classes)),))
         self._net: BeliefNet | None = None
         self._top: Trained | None = None
         if self.fine_tune == "wake_sleep":

@@ -92,33 +92,27 @@ class Density(Decoder, Sampler):
 
     @property
     def _has_closed_form(self) -> bool:
+        """Whether a complete row's likelihood needs no inference."""
         return False
 
     @explaining_memory
     def _unnormalised(self, X: Any) -> tuple[np.ndarray, bool]:
         rows, schema, bounds = self._rows(X), self._schema, []
+        device = self._bottom.machine.device
         is_dithered = schema.numbers is not None and schema.numbers.is_dithered
 
         def of_chunk(codes: Any) -> Tensor:
-            states, bits = (
-                schema.states(codes),
-                codes.data if issparse(codes) else codes.numpy()[:, : schema.n_binary],
-            )
-            region = self._region(codes) if is_dithered else None
-            values, inexact = self._log_marginals(
-                upload(states, self._bottom.machine.device), region
-            )
+            states, region = schema.states(codes), self._region(codes) if is_dithered else None
+            values, inexact = self._log_marginals(upload(states, device), region)
             # By Jensen's inequality, a row of probabilities bounds the bits drawn from it.
+            bits = codes.data if issparse(codes) else codes.numpy()[:, : schema.n_binary]
             bounds.append(inexact or (bits.size > 0 and survey(singles(bits)).has_fractions))
-            return (
-                values
-                if is_dithered or schema.numbers is None
-                else values.cpu() + schema.log_scale(codes, states)
-            )
+            if is_dithered or schema.numbers is None:
+                return values
+            return values.cpu() + schema.log_scale(codes, states)
 
-        chunks = (self._has_closed_form and self._sparse_states(rows)) or rows.chunks(
-            self._widest * (N_DRAWS if is_dithered else 1) // 2
-        )
+        chunks = self._sparse_states(rows) if self._has_closed_form else None
+        chunks = chunks or rows.chunks(self._widest * (N_DRAWS if is_dithered else 1) // 2)
         return collect(len(rows), map(of_chunk, chunks)), any(bounds)
 
     def _region(self, codes: Tensor) -> Region:

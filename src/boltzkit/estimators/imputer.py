@@ -75,7 +75,7 @@ class Imputer(Model):
         keys = collect(len(rows), (random.streams_of_rows(0, codes) for codes in rows.chunks(1)))
         # Equal rows must not get equal draws, or the draws would not be independent.
         repeats = torch.tensor(pd.Series(keys).groupby(keys).cumcount().to_numpy())
-        check_room("The result", 16 * len(rows) * n_draws * len(schema.places), CPU)
+        check_room("The result", 8 * len(rows) * n_draws * len(schema.places), CPU)
         result, done = np.zeros((len(rows), n_draws, len(schema.places))), 0
         for codes in rows.chunks(width * n_draws):
             gappy = torch.where(codes.isnan().any(1))[0]

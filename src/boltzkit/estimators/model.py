@@ -13,9 +13,9 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from ..atomic import check_output
-from ..data import schema as schemas
 from ..data.columns import Label, Visible
 from ..data.containers import as_table, spans
+from ..data.inference import infer_schema
 from ..data.order import RowOrder, check_weights
 from ..data.rows import Rows
 from ..data.schema import Schema
@@ -147,7 +147,7 @@ class Model(BaseEstimator, ABC):
     def _first_source(self, X: Any, sample_weight: Any, partial: bool = False) -> Source:
         table = as_table(X)
         order = self._order(table.shape[0], sample_weight)
-        self._schema: Schema = schemas.infer(X, table, self.visible, order, partial)
+        self._schema: Schema = infer_schema(X, table, self.visible, order, partial)
         self._n_draws = 0
         return Source(Rows(self._schema, table), order, devices.resolve(self.device))
 

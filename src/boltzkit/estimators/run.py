@@ -77,10 +77,8 @@ class Run:
         interrupted, late = ranks.agree((self._interrupted, late))
         if interrupted or late or done == stage.n_updates or stage.should_stop():
             state = {name: tensor.cpu().clone() for name, tensor in stage.learner.state().items()}
-            self.journal.done[stage.name], self.journal.states[stage.name] = (
-                done,
-                ranks.gather(state),
-            )
+            self.journal.done[stage.name] = done
+            self.journal.states[stage.name] = ranks.gather(state)
         if interrupted:
             raise KeyboardInterrupt
         if late and self._save is not None:

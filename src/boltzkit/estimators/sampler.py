@@ -35,7 +35,7 @@ class Sampler(Imputer):
         schema = self._schema
         n = parameters.whole("n", n, 1, _MOST_SAMPLED_CELLS // len(schema.places))
         temperature = parameters.number("temperature", temperature, zero=False)
-        check_room("The result", 8 * n * (len(schema.places) + 1), CPU)
+        check_room("The result", 4 * n * len(schema.places), CPU)
         fixed, row = schema.given_row({} if given is None else given)
         draw = self._sampler(
             row, temperature, parameters.whole("n_sweeps", n_sweeps, 1), **condition

@@ -81,11 +81,8 @@ class Decoder(Transformer):
         table, schema = as_table(H), self._schema
         hidden, device = singles(dense(table)), self._bottom.machine.device
         found = survey(hidden)
-        if (
-            hidden.shape[1] != self._n_features_out
-            or found.has_gaps
-            or max(-found.low, found.high) == np.inf
-        ):
+        is_finite = not found.has_gaps and max(-found.low, found.high) < np.inf
+        if hidden.shape[1] != self._n_features_out or not is_finite:
             raise ValueError(
                 f"H must have {self._n_features_out} columns of finite numbers, as transform gives."
             )

@@ -38,9 +38,8 @@ class Ascent:
         self.offsets = machine.units.mean(machine.bias, machine.precision).clone()
         self.left, self.right = machine.columns(0), machine.columns(machine.opposite(0))
         self.real = None if machine.layers[0].is_discrete else RealUnits(machine, self.offsets)
-        visible = machine.visible
         self.lowest, self.highest = (
-            x.to(machine.device) for x in visible.mean_range(settings.smoothing)
+            x.to(machine.device) for x in machine.visible.mean_range(settings.smoothing)
         )
         likes = {"weights": machine.weights, "bias": machine.bias}
         if self.real is not None:
@@ -125,21 +124,17 @@ class Ascent:
             matrix *= self.machine.mask
 
     def _centre_and_penalise(self, direction: Tensor, bias: Tensor, scale: Tensor | None) -> None:
-        weights, centres, l1, l2 = (
-            self.machine.weights,
-            self._centres,
-            self.settings.l1,
-            self.settings.l2,
-        )
+        weights = self.machine.weights
+        centres = self._centres
+        l1 = self.settings.l1
+        l2 = self.settings.l2
         if suits_kernels(weights):
             tensors = direction, weights, self.machine.mask, scale, centres, bias
             arrays: list[Any] = [None if x is None else x.numpy() for x in tensors]
             kernels.centre(l1, l2, *arrays)
             return
-        columns, rows = (
-            [centres[self.left], bias[self.left]],
-            [bias[self.right], centres[self.right]],
-        )
+        columns = [centres[self.left], bias[self.left]]
+        rows = [bias[self.right], centres[self.right]]
         direction.addmm_(torch.stack(columns, 1), torch.stack(rows), alpha=-1)
         if scale is not None:
             direction *= scale[:, None]

@@ -64,11 +64,9 @@ class BackpropLearner:
         return list(map(Tensor.view_as, flat.split([x.numel() for x in likes]), likes))
 
     def _find_direction(self, inputs: Tensor, targets: Tensor, counters: Tensor) -> None:
-        names, dropout, n = (
-            self.network.activations,
-            self.settings.dropout,
-            len(self.network.weights),
-        )
+        names = self.network.activations
+        dropout = self.settings.dropout
+        n = len(self.network.weights)
         if smoothing := self.settings.smoothing:
             targets = targets.mul(1 - smoothing).add_(smoothing / targets.shape[1])
         values, hidden = [inputs], []

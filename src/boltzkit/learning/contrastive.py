@@ -170,10 +170,10 @@ class Exact(Rule):
         means = _means(machine, data, partners)
         weights, bias = first.correlate(data, partners / len(data)), means.clone()
         squares = None if first.is_discrete else _mean_squares(first.features(data))
-        probabilities, done = (
-            self.enumeration.log_marginals().log_softmax(0).clamp_(min=-50).exp_().float(),
-            0,
+        probabilities = (
+            self.enumeration.log_marginals().log_softmax(0).clamp_(min=-50).exp_().float()
         )
+        done = 0
         for states in self.enumeration.chunks():
             p, done = probabilities[done : done + len(states)], done + len(states)
             if side:

@@ -28,10 +28,8 @@ class Filler:
     ) -> None:
         self.machine = machine
         self.is_deep = bool(machine.n_latent) and not machine.is_lateral
-        self.has_gaps, self._graphs = (
-            gaps_a_row is not None,
-            Graphs(machine.device, machine.weights_changed),
-        )
+        self.has_gaps = gaps_a_row is not None
+        self._graphs = Graphs(machine.device, machine.weights_changed)
         self.is_needed = self.has_gaps or machine.n_latent > 0
         self.typical = typical  # the mean features, where mean field starts
         self.starts, n_kept = None, 0

@@ -81,9 +81,8 @@ def _reconstruction_loss(machine: Machine, states: Tensor) -> float:
     """-log p(visible units | their field), with the hidden units at their means."""
     visible = states.clone()
     visible[:, machine.n_visible :] = torch.nan
-    return -float(
-        machine.log_probability(0, visible, machine.reconstruction_field(states)).median()
-    )
+    field = machine.reconstruction_field(states)
+    return -float(machine.log_probability(0, visible, field).median())
 
 
 class MachineLearner:

@@ -72,10 +72,8 @@ def is_worth_trying(learner: MachineLearner) -> bool:
     if not isinstance(rule, Persistent) or rule.base is None or len(rule.base) == 1:
         return False
     sweeps = settings.n_updates * settings.n_chains * settings.n_sweeps
-    is_long, fits = (
-        sweeps >= _CHAINS_A_ROUND[0] * _N_STEPS,
-        learner.machine.layers[-1].width <= _MOST_WIDTH,
-    )
+    is_long = sweeps >= _CHAINS_A_ROUND[0] * _N_STEPS
+    fits = learner.machine.layers[-1].width <= _MOST_WIDTH
     return is_long and fits and not ranks.agree(rule.jumps_help)
 
 

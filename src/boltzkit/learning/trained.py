@@ -91,10 +91,8 @@ def belief_sampler(
 
         return draw
 
-    draw_start, machine = (
-        bottom.sampler(given, temperature, n_sweeps),
-        top.machine.at_temperature(temperature),
-    )
+    draw_start = bottom.sampler(given, temperature, n_sweeps)
+    machine = top.machine.at_temperature(temperature)
     clamps = pad_missing(top_given, machine.units.size).to(device)
 
     def draw_given(counters: Tensor) -> Tensor:

@@ -107,8 +107,6 @@ def log_marginals(
             log_weights = torch.cat(
                 [_importance_sampled(conditional, rows[x], variants[x]) for x in pieces]
             )
-        result[part], is_bound = (
-            averaged(log_weights, part),
-            is_bound or not (small or small_second),
-        )
+        result[part] = averaged(log_weights, part)
+        is_bound = is_bound or not (small or small_second)
     return result, is_bound

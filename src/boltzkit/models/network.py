@@ -72,10 +72,8 @@ class Network:
         for i, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             # Made on no device, so that PyTorch's global generator is left alone.
             linear = nn.Linear(len(weights), len(bias), device="meta")
-            linear.weight, linear.bias = (
-                nn.Parameter(weights.T.contiguous().clone()),
-                nn.Parameter(bias.clone()),
-            )
+            linear.weight = nn.Parameter(weights.T.contiguous().clone())
+            linear.bias = nn.Parameter(bias.clone())
             modules += [linear, *(_MODULES[name]() for name in self.activations[i : i + 1])]
         return modules
 

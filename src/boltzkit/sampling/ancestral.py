@@ -52,9 +52,7 @@ def conditioned(
         new_field, new_log_p = descend()
         moved = random.uniform(chains.counters, 1).log() < (new_log_p - log_p)[:, None]
         chains.states.copy_(torch.where(moved, chains.states, before))
-        field, log_p = (
-            torch.where(moved, new_field, field),
-            torch.where(moved[:, 0], new_log_p, log_p),
-        )
+        field = torch.where(moved, new_field, field)
+        log_p = torch.where(moved[:, 0], new_log_p, log_p)
     drawn = first.draw(0, field, random.uniform(chains.counters, given.shape[1]))
     return torch.where(given.isnan(), drawn, given)

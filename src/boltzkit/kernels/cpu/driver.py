@@ -123,10 +123,8 @@ def _weights(
     for j in range(0, n_hidden, LANES):
         seen = model = splat(0)
         for other in range(n_tasks):
-            seen, model = (
-                seen + load(s.sums[other, 0], j, LANES),
-                model + load(s.sums[other, 1], j, LANES),
-            )
+            seen = seen + load(s.sums[other, 0], j, LANES)
+            model = model + load(s.sums[other, 1], j, LANES)
         old = load(s.offsets, n_visible + j, n_hidden - j)
         store(hidden_direction, j, n_hidden - j, seen - model)
         store(hidden_offsets, j, n_hidden - j, old + offset_rate * (seen - old))

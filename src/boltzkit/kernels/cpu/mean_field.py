@@ -51,10 +51,8 @@ def iterate(
     A layer is its layout, biases and precisions, and `tiles` are the packed weights into each.
     """
     (n_rows, n_second), n_first = given.shape, start.shape[1]
-    n_tasks, widest = (
-        count_tasks(n_iterations * start.size * n_second // 8, n_rows),
-        max(n_first, n_second),
-    )
+    n_tasks = count_tasks(n_iterations * start.size * n_second // 8, n_rows)
+    widest = max(n_first, n_second)
     group = rows_at_once(n_rows, n_tasks, 16 * widest)
     results = [
         np.empty_like(start, order="C"),

@@ -39,9 +39,7 @@ def _shuffle(task: int, n_tasks: int, arguments: Any) -> None:
 
 def shuffled(seed: int, first: int, count: int, n_rows: int) -> tuple[Array, Array]:
     """The rows at `count` positions from `first` on, and a fraction that is drawn for each pass."""
-    results, half = (
-        (np.empty(count, np.int64), np.empty(count)),
-        ((n_rows - 1).bit_length() + 1) // 2,
-    )
+    results = (np.empty(count, np.int64), np.empty(count))
+    half = ((n_rows - 1).bit_length() + 1) // 2
     _shuffle(1, (seed, first, n_rows, max(1, half), *results))
     return results

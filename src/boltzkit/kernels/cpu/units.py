@@ -102,10 +102,8 @@ def work_space(n_tasks: int, width: int) -> Array:
 
 def means(layout: Layout, field: Array, precision: Array, in_place: bool = False) -> Array:
     field = np.ascontiguousarray(field)
-    out, n_tasks = (
-        field if in_place else np.empty_like(field),
-        count_tasks(8 * field.size, len(field)),
-    )
+    out = field if in_place else np.empty_like(field)
+    n_tasks = count_tasks(8 * field.size, len(field))
     arrays = field, precision, NO_MATRIX, out, work_space(n_tasks, field.shape[1])
     _means_or_draws(n_tasks, (*layout, *arrays))
     return out

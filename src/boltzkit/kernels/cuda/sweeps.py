@@ -100,11 +100,9 @@ class _Run:
         self, side: int, counters: Tensor | None = None, betas: Tensor | None = None,
         sweep: int = 0, energies: Tensor | None = None, fields: Tensor | None = None,
     ) -> None:  # fmt: skip
-        (n_chains, width), edges, weights = (
-            self.features.shape,
-            self.padding.edges,
-            self.weights[side],
-        )
+        (n_chains, width) = self.features.shape
+        edges = self.padding.edges
+        weights = self.weights[side]
         source = edges[0 if self.is_lateral else 1 - side]
         # The couplings' energy counts once: with the layer whose field is still true at the end.
         share = 0.5 if self.is_lateral else float(side != self.first_side)
@@ -127,10 +125,8 @@ class Sweeper:
     """For weights that do not change. It keeps the buffers and graphs of its last two runs."""
 
     def __init__(self, weights: Tensor, layout: Layout, edges: np.ndarray) -> None:
-        self._padding, self._lock = (
-            packing.padding_for(layout, edges, weights.device),
-            threading.Lock(),
-        )
+        self._padding = packing.padding_for(layout, edges, weights.device)
+        self._lock = threading.Lock()
         with torch.cuda.device(weights.device):
             self._packed = packing.pack(weights, self._padding)
         self._runs: dict[object, _Run] = {}
