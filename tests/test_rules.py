@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from examples import SHAPES, digits, machine
+from examples import SHAPES, digits, machine, normal
 from oracle import Law, lattice, numerical_gradient
 from scipy.special import expit, logsumexp
 
@@ -14,7 +14,9 @@ from boltzkit import DBN, RBM, BoltzmannMachine
 from boltzkit.kernels import random
 from boltzkit.learning import defaults
 from boltzkit.learning.ascent import Ascent
+from boltzkit.learning.backprop import Backprop, BackpropLearner
 from boltzkit.learning.contrastive import Contrastive, Exact, Persistent
+from boltzkit.learning.loop import Batch
 from boltzkit.learning.mixture import fit_to_rows
 from boltzkit.learning.mode_weights import rebalance
 from boltzkit.learning.optimizers import Optimizer
@@ -22,8 +24,9 @@ from boltzkit.learning.pseudo_likelihood import PseudoLikelihood
 from boltzkit.learning.real_units import RealUnits
 from boltzkit.learning.reconstruction import Reconstruction
 from boltzkit.learning.rule import Direction
+from boltzkit.models.network import Network
 from boltzkit.models.shapes import fix_gauge
-from boltzkit.units import Binary, Gaussian
+from boltzkit.units import Binary, Categorical, Gaussian, Layer
 
 
 def settings(model, **chosen):
@@ -144,6 +147,33 @@ def test_reconstruction_rules(rule, names, k):
         np.testing.assert_allclose(
             -direction.weights, (x[k].T @ y[k] - x[0].T @ y[0]) / 3, atol=1e-5
         )
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "tanh", "relu", "linear", "truncated_normal"])
+@pytest.mark.parametrize("dropout", [0.0, 0.4])
+def test_backpropagation_agrees_with_autograd(name, dropout):
+    output = Layer((Binary(1), Categorical(1, 3), Gaussian(2)))
+    shapes = list(itertools.pairwise((5, 7, 4, output.width)))
+    weights, biases = [normal(1, *x) / 2 for x in shapes], [normal(2, x[1]) for x in shapes]
+    network, inputs = Network(weights, biases, [name] * 2, output), normal(3, 9, 5)
+    targets, modules = output.mean(normal(4, 9, output.width), None), network.modules()
+    field, counters = inputs, random.streams(0, 9)
+    for module in modules:
+        field = module(field)
+        if dropout and not isinstance(module, torch.nn.Linear):
+            field = field * (random.uniform(counters, field.shape[1]) > dropout) / (1 - dropout)
+    log_p = (targets * field).sum() - output.log_normaliser(field, output.ones).sum()
+    (log_p / 9).backward()
+
+    before = [x.clone() for x in weights + biases]
+    learner = BackpropLearner(
+        network, Backprop("sgd", 0.0, dropout), lambda _: (inputs, targets), None
+    )
+    learner.update(0, Batch(inputs, random.streams(0, 9), None), 1.0)
+    learner.keep_best()
+    wanted = [x.weight.grad.T for x in modules[::2]] + [x.bias.grad for x in modules[::2]]
+    for old, new, gradient in zip(before, weights + biases, wanted, strict=True):
+        np.testing.assert_allclose(new - old, gradient, atol=2e-5)
 
 
 @pytest.mark.parametrize("centered", [False, True])

@@ -43,6 +43,11 @@ def test_normaliser_mean_and_draws(name, field):
         unit.mean(unit.field_for(mean, precision), precision), mean, atol=1e-5
     )
 
+    error, step = torch.linspace(1, 2, fields.shape[1]).double()[None], 1e-4
+    ends = [unit.mean(fields + sign * step * error, precision) for sign in (-1, 1)]
+    got = unit.pull_back(fields, precision, mean, error)
+    np.testing.assert_allclose(got, (ends[1] - ends[0]) / (2 * step), atol=1e-5)
+
     n = 20_000
     u = random.uniform(random.streams(1, n), 1)
     drawn = unit.draw(fields.float().expand(n, -1), precision, u)[:, 0].numpy()
