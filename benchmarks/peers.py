@@ -14,7 +14,6 @@ with warnings.catch_warnings(action="ignore"):
     from rbms.bernoulli_bernoulli.classes import BBRBM
     from rbms.partition_function.ais import compute_partition_function_ais
     from rbms.potts_bernoulli.classes import PBRBM
-    from rbms.potts_bernoulli.utils import ensure_zero_sum_gauge
 
 
 def sklearn_model(weights, visible_bias, hidden_bias):
@@ -66,7 +65,9 @@ def rbms_fit(
             chains = model.sample_state(chains, n_sweeps)
             model.compute_gradient(data=seen, chains=chains, centered=True)
             optimizer.step()
-            if n_states is not None:
+            if n_states is not None:  # rbms 0.6, which the GPU is timed against, has moved this.
+                from rbms.potts_bernoulli.utils import ensure_zero_sum_gauge
+
                 ensure_zero_sum_gauge(model)
     return model
 

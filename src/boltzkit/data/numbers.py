@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..kernels.cpu.scaling import standardise
 from ..units import Binary, Categorical, Units
 
 _ATOM_SHARE, _INNER_ATOM_SHARE, _FEWEST_ATOM_ROWS = 0.15, 0.4, 10
@@ -101,15 +102,15 @@ class Numbers:
         return [Binary(size) if n == 1 else Categorical(size, n + 1) for n, size in pairs]
 
     def _standardise(self, x: Tensor) -> Tensor:
-        """Centring comes before any rounding, which would ruin a column far from zero."""
-        y = np.subtract(x.numpy(), self.centre.numpy())
-        y /= self.width.numpy()
+        values, centre, width = x.numpy(), self.centre.numpy(), self.width.numpy()
+        z = standardise(values, centre, width, _FARTHEST)
         if self._is_bent:
             bent = self.bent.numpy()
-            y[:, bent] = (
-                np.arcsinh(y[:, bent]) - self.mean.numpy()[bent]
-            ) / self.deviation.numpy()[bent]
-        return torch.from_numpy(y).float().clamp_(-_FARTHEST, _FARTHEST)
+            y = np.arcsinh((values[:, bent] - centre[bent]) / width[bent])
+            z[:, bent] = standardise(
+                y, self.mean.numpy()[bent], self.deviation.numpy()[bent], _FARTHEST
+            )
+        return torch.from_numpy(z)
 
     def _which_atom(self, x: Tensor) -> Tensor:
         x, atoms = x[..., self.first_with_atoms :], self.atoms[self.first_with_atoms :]
