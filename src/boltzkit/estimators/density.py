@@ -48,7 +48,8 @@ class Density(Decoder, Sampler):
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-likelihood of each row, in nats. `log_likelihood` says how far to trust it."""
-        return self._unnormalised(X)[0] - self.log_partition().value
+        values = self._unnormalised(X)[0]
+        return np.subtract(values, self.log_partition().value, out=values)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood, in nats."""

@@ -179,7 +179,8 @@ class Undirected(Density):
 
     def free_energy(self, X: Any) -> np.ndarray:
         """Minus the unnormalised log-likelihood of each row."""
-        return -self._closed_form("free_energy", X, Machine.log_marginal, sparse=True)
+        values = self._closed_form("free_energy", X, Machine.log_marginal, sparse=True)
+        return np.negative(values, out=values)
 
     def pseudo_log_likelihood(self, X: Any) -> np.ndarray:
         """For each row, the sum over all columns of log p(its value | the other columns)."""
