@@ -66,8 +66,8 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
-    # The libraries make a million lasting objects. Searching those for cycles, while they load
-    # and again at exit, would take a third of a short command's time.
+    # The libraries make many lasting objects. Searching those for cycles, while they load and
+    # again at exit, would slow every short command.
     gc.set_threshold(200_000)
     status = run()
     gc.freeze()

@@ -105,9 +105,7 @@ class DBM(Undirected):
     def biases_(self) -> list[np.ndarray]:
         """For each layer, from the visible one up."""
         machine = self._machine
-        first, *rest = (
-            machine.bias[machine.columns(i % 2)][place] for i, place in enumerate(self._places())
-        )
+        first, *rest = (machine.biases[i % 2][place] for i, place in enumerate(self._places()))
         return [self._public(first), *(bias.cpu().numpy().copy() for bias in rest)]
 
     @property

@@ -98,7 +98,7 @@ class DBN(Stack, Density):
         if not self._net.up:
             return log_marginals(self._top.conditional, states, region)
         n_draws = parameters.whole("n_importance_draws", self.n_importance_draws, 1)
-        variants, log_scales = region or Region(states[:, None], states.new_zeros(len(states), 1))
+        variants, log_scales = region or Region.of_points(states)
         guides, gappy = states.clone(), states.isnan().any(1) if has_gaps(states) else None
         if gappy is not None:
             guides[gappy] = self._first.conditional.draws(states[gappy], 0, 1)[:, 0]

@@ -63,11 +63,11 @@ class RBM(Undirected):
 
     @property
     def visible_bias_(self) -> np.ndarray:
-        return self._public(self._machine.bias[self._machine.columns(0)])
+        return self._public(self._machine.biases[0])
 
     @property
     def hidden_bias_(self) -> np.ndarray:
-        return self._machine.bias[self._machine.columns(1)].cpu().numpy().copy()
+        return self._machine.biases[1].cpu().numpy().copy()
 
     def _choices(self) -> dict[str, Any]:
         parameters.one_of("hidden", self.hidden, HIDDEN_TYPES)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from ..kernels import random
 from ..kernels.graphs import Graphs
-from ..models.belief_net import draw_across
 from ..models.machine import Machine
 from ..sampling import gibbs, tempering
 from ..sampling.enumeration import MOST_STATES, enumerate_machine
@@ -72,10 +71,7 @@ class Contrastive(Rule):
 
     def direction(self, data: Tensor, counters: Tensor) -> Direction:
         machine = self.machine
-        hidden, data_field = (
-            (data[:, :0], None) if machine.is_lateral else draw_across(machine, 0, data, counters)
-        )
-        states = torch.cat([data, hidden], 1)
+        states, data_field = gibbs.with_second_layer(machine, data, counters)
         chains, n_sweeps = gibbs.Chains(states, counters), self.settings.n_sweeps
         field = gibbs.step(machine, chains, n_sweeps, first_side=0, overshoot=0).field
         self.samples = states[:, machine.span(0)]

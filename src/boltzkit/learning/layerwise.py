@@ -147,13 +147,13 @@ def into_deep_machine(deep: Machine, stack: Sequence[Machine], means: Sequence[T
     the mean activities of the hidden layers.
     """
     places = shapes.deep_columns([stack[0].layers[0].width, *(x.layers[1].width for x in stack)])
-    biases = [deep.bias[deep.columns(i % 2)][place] for i, place in enumerate(places)]
-    biases[0].copy_(stack[0].bias[stack[0].columns(0)])
-    deep.precision[places[0]] = stack[0].precision[stack[0].columns(0)]
+    biases = [deep.biases[i % 2][place] for i, place in enumerate(places)]
+    biases[0].copy_(stack[0].biases[0])
+    deep.precision[places[0]] = stack[0].precisions[0]
     for i, machine in enumerate(stack):
         block = shapes.deep_block(deep.weights, places, i)
         block.copy_(machine.weights * (_UPPER_SHARE if i else 1))
-        biases[i + 1].copy_(machine.bias[machine.columns(1)])
+        biases[i + 1].copy_(machine.biases[1])
         if i:
             biases[i + 1] *= _UPPER_SHARE
             biases[i] -= block @ means[i]

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from ..kernels import random
 from ..kernels.products import product
-from ..models.belief_net import draw_across
 from ..models.machine import Machine, has_gaps
 from ..models.mixture import Mixture
 from ..sampling import gibbs
@@ -80,11 +79,7 @@ def completed(machine: Machine, rows: Tensor, seed: int) -> Tensor:
     """States of all units, drawn given these visible rows."""
     counters = random.streams(random.derive(seed, "fill"), len(rows), device=machine.device)
     if not machine.n_latent and not has_gaps(rows):
-        return (
-            rows
-            if machine.is_lateral
-            else torch.cat([rows, draw_across(machine, 0, rows, counters)[0]], 1)
-        )
+        return gibbs.with_second_layer(machine, rows, counters)[0]
     chains = gibbs.init(machine, rows, counters, clamp=True)
     gibbs.burn_in(machine, chains, 30)
     return chains.states

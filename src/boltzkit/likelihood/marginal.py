@@ -22,6 +22,11 @@ class Region(NamedTuple):
     variants: Tensor  # [row, N_DRAWS, unit]
     log_scales: Tensor
 
+    @classmethod
+    def of_points(cls, rows: Tensor) -> "Region":
+        """For rows that stand for themselves alone."""
+        return cls(rows[:, None], rows.new_zeros(len(rows), 1))
+
 
 def mean_field_bound(machine: Machine, rows: States, start: Tensor) -> Tensor:
     """E_q[-energy] + entropy of q, for the mean-field q (Salakhutdinov and Hinton 2009)."""
@@ -42,13 +47,13 @@ def _over_second_layer(machine: Machine, rows: Tensor) -> Tensor:
     first, second = machine.layers
     states, _ = completions(second, rows.new_full((1, second.size), torch.nan))
     fields = machine.field(1, states)
-    own = machine.log_weight(1, states, machine.bias[machine.columns(1)])
+    own = machine.log_weight(1, states, machine.biases[1])
     summed = machine.log_normaliser(0, fields)
     results = []
     for part in rows.split(max(1, 2**22 // len(states))):
         known = first.known_features(part)
         log_joint = own + known @ fields.T + part.isnan().double() @ summed.T
-        quadratic = known.square() @ machine.precision[machine.columns(0)] / 2
+        quadratic = known.square() @ machine.precisions[0] / 2
         results.append(log_joint.logsumexp(1) - quadratic)
     return torch.cat(results)
 
@@ -66,7 +71,7 @@ def _importance_sampled(conditional: Conditional, rows: Tensor, variants: Tensor
     drawn = first.features(states) * first.per_column(missing)
     log_q = drawn @ fields.mT - (machine.log_normaliser(0, fields) * missing).sum(2)[:, None]
     log_q = log_q.logsumexp(2) - math.log(N_DRAWS)
-    log_q -= drawn.square() @ machine.precision[machine.columns(0)] / 2
+    log_q -= drawn.square() @ machine.precisions[0] / 2
     return conditional.machine.log_marginal(states.flatten(0, 1).float()).view_as(log_q) - log_q
 
 
@@ -75,18 +80,17 @@ def log_marginals(
 ) -> tuple[Tensor, bool]:
     """A value for each visible row, and whether any of them is only a lower bound."""
     machine = conditional.machine
-    if region is None:
-        if not machine.n_latent and not has_gaps(rows):
-            return machine.log_marginal(rows), False
-        region = Region(rows[:, None], rows.new_zeros(len(rows), 1))
-    variants, log_scales = region
+    is_complete = not machine.n_latent and not has_gaps(rows)
+    if is_complete and region is None:
+        return machine.log_marginal(rows), False
+    variants, log_scales = region or Region.of_points(rows)
     n_variants, is_bound = variants.shape[1], variants.shape[1] > 1
 
     def averaged(log_weights: Tensor, part: Tensor | slice) -> Tensor:
         terms = log_weights.view(len(log_scales[part]), -1) + log_scales[part]
         return terms.logsumexp(1) - math.log(terms.shape[1])
 
-    if not machine.n_latent and not has_gaps(rows):
+    if is_complete:
         return averaged(machine.log_marginal(variants.flatten(0, 1)), slice(None)), is_bound
     small_second = (
         not machine.is_lateral

@@ -81,7 +81,7 @@ class Network:
 def encoder(stack: Sequence[Machine], activations: Sequence[str]) -> Network:
     """The upward pass. Every layer has its activation, so there is no output layer yet."""
     weights = [machine.weights.clone() for machine in stack]
-    biases = [machine.bias[machine.columns(1)].clone() for machine in stack]
+    biases = [machine.biases[1].clone() for machine in stack]
     return Network(weights, biases, list(activations), Layer(()))
 
 
@@ -98,9 +98,9 @@ def with_decoder(network: Network, stack: Sequence[Machine]) -> Network:
     """Add the downward pass (Hinton and Salakhutdinov 2006)."""
     weights, biases = list(network.weights), list(network.biases)
     for machine in reversed(stack):
-        precision = machine.precision[machine.columns(0)]
+        precision = machine.precisions[0]
         variance = torch.where(precision > 0, 1 / precision, 1)
         weights.append((machine.weights.T * variance).contiguous())
-        biases.append(machine.bias[machine.columns(0)] * variance)
+        biases.append(machine.biases[0] * variance)
     activations = network.activations + network.activations[-2::-1]
     return Network(weights, biases, activations, stack[0].layers[0])

@@ -26,14 +26,12 @@ _ACTIVE_UNITS, _LEAST_ACTIVITY = 32, 0.1
 _START_DEVIATION = 0.01
 
 
-def check_size(n_rows: int, n_columns: int, device: torch.device | None = None) -> None:
+def check_size(n_rows: int, n_columns: int) -> None:
     if n_rows * n_columns > MOST_WEIGHTS:
         raise ValueError(
             f"The model would need {n_rows:,} x {n_columns:,} weights, and the limit is "
             f"{MOST_WEIGHTS:,}. Use fewer hidden units, columns or categories."
         )
-    if device is not None:
-        check_room("Training", _BYTES_A_WEIGHT * n_rows * n_columns, device)
 
 
 def _untrained(
@@ -43,7 +41,7 @@ def _untrained(
     n_rows, n_columns = layers[0].width, layers[-1].width
     check_size(n_rows, n_columns)
     units, means = sum(layers[1:], layers[0]), find_means()
-    check_size(n_rows, n_columns, means.device)
+    check_room("Training", _BYTES_A_WEIGHT * n_rows * n_columns, means.device)
     precision = units.real_columns.float().to(means.device)
     bias = torch.zeros_like(precision)
     if len(layers) == 2:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..kernels import random
 from ..kernels.layout import GAUSSIAN
+from ..models.belief_net import draw_across
 from ..models.machine import Machine, pad_missing
 from ..models.mixture import Mixture
 from ..units.categorical import choose
@@ -47,6 +48,16 @@ def start_at(machine: Machine, rows: Tensor, counters: Tensor) -> Chains:
     """Chains at whole states of the first layer, for sweeps that begin with the second one."""
     rest = rows.new_zeros(rows.shape[0], machine.units.size - rows.shape[1])
     return Chains(torch.cat([rows, rest], 1), counters)
+
+
+def with_second_layer(
+    machine: Machine, rows: Tensor, counters: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """New states of all units from whole ones of the first layer, and the second layer's field."""
+    if machine.is_lateral:
+        return rows.clone(memory_format=torch.contiguous_format), None
+    second, field = draw_across(machine, 0, rows, counters)
+    return torch.cat([rows, second], 1), field
 
 
 def step(
