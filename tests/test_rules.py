@@ -142,7 +142,9 @@ def test_reconstruction_rules(rule, names, k):
         -direction.bias, numerical_gradient(lambda b: losses(W, b).sum(), bias), atol=1e-4
     )
     wanted = [*losses(W, bias), losses(W, bias).sum()]
-    np.testing.assert_allclose(list(learner.measure(None).values()), wanted, rtol=1e-4, atol=1e-7)
+    np.testing.assert_allclose(
+        list(learner.measure(torch.tensor(x[0]).float()).values()), wanted, rtol=1e-4, atol=1e-7
+    )
     if rule == "cross_entropy":
         np.testing.assert_allclose(
             -direction.weights, (x[k].T @ y[k] - x[0].T @ y[0]) / 3, atol=1e-5

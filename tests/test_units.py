@@ -45,7 +45,7 @@ def test_normaliser_mean_and_draws(name, field):
 
     error, step = torch.linspace(1, 2, fields.shape[1]).double()[None], 1e-4
     ends = [unit.mean(fields + sign * step * error, precision) for sign in (-1, 1)]
-    got = unit.pull_back(fields, precision, mean, error)
+    got = unit.pull_back(fields, precision, mean, error.clone())
     np.testing.assert_allclose(got, (ends[1] - ends[0]) / (2 * step), atol=1e-5)
 
     n = 20_000

@@ -17,7 +17,7 @@ def test_tensors_and_floats_are_fed_to_each_replay_and_counters_move_on(device):
     counters, wanted = random.streams(0, 2, device=device), random.streams(0, 2)
     for i in range(6):
         graphs.run(add, torch.full_like(total, i), counters, float(i))
-        constant[0] = 1 if i < 2 else 100  # The graph holds the value that it was captured with.
+        constant[0] = 1 if i < 3 else 100  # The graph holds the value that it was captured with.
     random.advance(wanted, 6)
     assert total.tolist() == [sum(i * i for i in range(6))] * 2
     assert counters.tolist() == wanted.tolist()
@@ -36,4 +36,4 @@ def test_tensors_and_floats_are_fed_to_each_replay_and_counters_move_on(device):
 def test_the_simulation_refuses_what_cuda_does(device, mistake):
     graphs, values = Graphs(device), torch.ones(1, device=device)
     with pytest.raises(AssertionError, match=r"in a graph|mixes devices"):
-        [graphs.run(mistake, values) for _ in range(3)]
+        [graphs.run(mistake, values) for _ in range(4)]

@@ -21,7 +21,7 @@ from boltzkit.kernels.coupling import Coupling
 from boltzkit.learning import mode_weights
 
 BITS = digits()[0][:90, 18:30]
-BRIEF = {"n_updates": 7, "batch_size": 8, "n_sweeps": 1, "random_state": 0, "device": "cuda"}
+BRIEF = {"n_updates": 10, "batch_size": 8, "n_sweeps": 1, "random_state": 0, "device": "cuda"}
 
 
 @pytest.fixture

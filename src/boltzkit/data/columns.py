@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from ..kernels.cpu.survey import survey
-from .containers import Table, dense, singles, spans, stored_values, value_range
+from ..kernels.cpu.survey import Survey
+from .containers import Table, dense, spans, value_range
 
 TYPES = ("binary", "spin", "categorical", "gaussian")
 IGNORED = "ignored"
@@ -155,17 +155,13 @@ def of_frame(frame: pd.DataFrame, visible: Visible, partial: bool = False) -> li
     return [_frame_column(frame.iloc[:, i], names[i], kinds[i], partial) for i in range(len(names))]
 
 
-def _type_of_numbers(matrix: Table) -> tuple[str, bool]:
+def _type_of_numbers(matrix: Table, found: Survey) -> tuple[str, bool]:
     """The one type of a numeric array, and whether it holds probabilities."""
-    found = []
-    for values in stored_values(matrix):
-        found.append(survey(singles(values)))
-        if max(-found[-1].low, found[-1].high) > 1:
-            value_range(matrix)  # refuses infinity
-            return "gaussian", False
-    if all(part.low >= 0 for part in found):
-        return "binary", any(part.has_fractions for part in found)
-    return "gaussian" if any(part.has_non_spins for part in found) else "spin", False
+    if np.inf in (-found.low, found.high):
+        value_range(matrix)  # refuses it, unless only float32 overflowed
+    if found.low >= 0 and found.high <= 1:
+        return "binary", found.has_fractions
+    return "gaussian" if found.has_non_spins else "spin", False
 
 
 def _distinct_by_column(matrix: Table, wanted: list[int]) -> dict[int, np.ndarray]:
@@ -178,16 +174,16 @@ def _distinct_by_column(matrix: Table, wanted: list[int]) -> dict[int, np.ndarra
     return {i: values[values == values] for i, values in found.items()}
 
 
-def of_array(matrix: Table, visible: Visible) -> list[Column]:
-    """For a numeric array, or an array of letters, whose columns all share one alphabet."""
+def of_array(matrix: Table, found: Survey | None, visible: Visible) -> list[Column]:
+    """For a numeric array and its survey, or for letters, whose columns share one alphabet."""
     names: list[Label] = list(range(matrix.shape[1]))
     kinds, dtype = _stated_types(visible, names), str(matrix.dtype)
-    if matrix.dtype.kind == "U":
+    if found is None:
         if set(kinds) - {"auto", "categorical"}:
             raise ValueError("Sequences are categorical. Leave visible at 'auto'.")
         alphabet = _sorted_labels(map(chr, np.flatnonzero(np.bincount(matrix.ravel().view("u4")))))
         return [Column(name, "categorical", dtype, alphabet) for name in names]
-    natural, fractions = _type_of_numbers(matrix)
+    natural, fractions = _type_of_numbers(matrix, found)
     kinds = [natural if kind == "auto" else kind for kind in kinds]
     labelled = [i for i, kind in enumerate(kinds) if kind not in (natural, "gaussian", IGNORED)]
     distinct = _distinct_by_column(matrix, labelled)

@@ -9,10 +9,13 @@ import pandas as pd
 import torch
 from scipy import sparse
 
+from ..kernels.cpu.survey import Survey, survey
+
 Table = Any  # a 2-D array, a CSR matrix or a data frame
 
 MOST_COLUMNS = 2**21
 _CELLS_AT_ONCE = 2**20
+_GATHERED_BY_TORCH = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def holds_sequences(X: Any) -> bool:
@@ -106,6 +109,8 @@ def stacked(top: Any, bottom: Any) -> Any:
 
 def take(table: Table, rows: slice | np.ndarray) -> Table:
     if isinstance(table, np.ndarray) and not isinstance(rows, slice) and table.flags.c_contiguous:
+        if table.dtype in _GATHERED_BY_TORCH and table.flags.writeable:  # on all threads
+            return torch.from_numpy(table).index_select(0, torch.from_numpy(rows)).numpy()
         return np.asarray(table).take(rows, 0)  # several times faster than indexing
     return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
 
@@ -130,12 +135,21 @@ def stored_values(matrix: Table) -> Iterator[np.ndarray]:
         yield from (np.asarray(matrix[span]) for span in spans(*matrix.shape))
 
 
-def singles(values: np.ndarray) -> np.ndarray:
-    """As writable, contiguous float32. What overflows becomes infinite, and is refused later."""
-    if values.dtype == np.float32 and values.flags.carray:
+def singles(values: np.ndarray, writable: bool = True) -> np.ndarray:
+    """As contiguous float32. What overflows becomes infinite, and is refused later."""
+    if values.dtype == np.float32 and values.flags["CARRAY" if writable else "C"]:
         return values
     with np.errstate(over="ignore"):
         return np.array(values, np.float32, order="C")
+
+
+def survey_table(table: Table) -> Survey | None:
+    """Of all the values of a numeric matrix, as float32. None for any other table."""
+    if isinstance(table, pd.DataFrame) or table.dtype.kind not in "biuf":
+        return None
+    parts = (survey(singles(values, writable=False)) for values in stored_values(table))
+    lows, highs, *flags = zip(*parts, strict=True)
+    return Survey(min(lows), max(highs), *map(any, flags))
 
 
 def value_range(matrix: Table) -> tuple[float, float]:

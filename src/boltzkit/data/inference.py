@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..kernels.cpu.survey import Survey
 from . import columns as typed
 from .columns import IGNORED, Visible
 from .containers import (
@@ -27,9 +28,14 @@ class IgnoredColumnWarning(UserWarning):
 
 
 def infer_schema(
-    X: Any, table: Table, visible: Visible, order: RowOrder, partial: bool = False
+    X: Any,
+    table: Table,
+    found: Survey | None,
+    visible: Visible,
+    order: RowOrder,
+    partial: bool = False,
 ) -> Schema:
-    """The schema of training data. `table` is `as_table(X)`."""
+    """The schema of training data. `table` is `as_table(X)`, and `found` is its survey."""
     container = "frame" if isinstance(table, pd.DataFrame) else "array"
     if container == "array" and table.dtype.kind not in "biuf" and table.dtype != "U1":
         columns = typed.of_frame(pd.DataFrame(table).infer_objects(), visible)
@@ -38,7 +44,7 @@ def infer_schema(
     elif container == "frame":
         columns = typed.of_frame(table, visible, partial)
     else:
-        columns = typed.of_array(table, visible)
+        columns = typed.of_array(table, found, visible)
     if left_out := [
         f"{c.name!r} ({c.reason})" for c in columns if c.reason not in ("", "as asked")
     ]:

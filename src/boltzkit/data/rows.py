@@ -10,14 +10,14 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..kernels.cpu.survey import survey
-from .containers import Table, singles, spans, stored_values, take
+from .containers import Table, spans, stored_values, survey_table, take
 from .schema import Schema
 
 
 class Rows:
-    def __init__(self, schema: Schema, table: Table) -> None:
-        self.schema, self.table, self._codes = schema, table, None
+    def __init__(self, schema: Schema, table: Table, is_complete: bool = False) -> None:
+        """`is_complete` says that the table is known to have no gaps."""
+        self.schema, self.table, self._codes, self._is_complete = schema, table, None, is_complete
         # Sparse and memory-mapped tables may not fit in memory once they are codes.
         if isinstance(table, sparse.sparray | np.memmap):
             schema.positions(table)
@@ -43,10 +43,9 @@ class Rows:
         is_bits = schema.n_binary == table.shape[1] and schema.is_own_codes(table)
         if not (is_bits and sparse.issparse(table)):
             return None
-        for values in stored_values(table):
-            found = survey(singles(values))
-            if found.has_gaps or found.low < 0 or found.high > 1:
-                return None
+        found = survey_table(table)
+        if found is None or found.has_gaps or found.low < 0 or found.high > 1:
+            return None
         parts = list(spans(len(self), max(cells_a_row, table.nnz // len(self))))
         return iter([table]) if len(parts) == 1 else (table[span] for span in parts)
 
@@ -58,7 +57,9 @@ class Rows:
     def gaps_a_row(self) -> np.ndarray | None:
         """How many visible units each row lacks; None if no row lacks any."""
         stored = self.table if self._codes is None else self._codes
-        if stored.dtype.kind != "f" or not any(np.isnan(x.min()) for x in stored_values(stored)):
+        if self._is_complete or stored.dtype.kind != "f":
+            return None
+        if not any(np.isnan(x.min()) for x in stored_values(stored)):
             return None
         units = np.bincount(self.schema.place_of_unit)[self.schema.places].astype(np.int32)
         parts = spans(len(self), len(units))

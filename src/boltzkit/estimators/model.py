@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 from ..atomic import check_output
 from ..data.columns import Label, Visible
-from ..data.containers import as_table, spans
+from ..data.containers import as_table, spans, survey_table
 from ..data.inference import infer_schema
 from ..data.order import RowOrder, check_weights
 from ..data.rows import Rows
@@ -147,9 +147,11 @@ class Model(BaseEstimator, ABC):
     def _first_source(self, X: Any, sample_weight: Any, partial: bool = False) -> Source:
         table = as_table(X)
         order = self._order(table.shape[0], sample_weight)
-        self._schema: Schema = infer_schema(X, table, self.visible, order, partial)
+        found = survey_table(table)
+        self._schema: Schema = infer_schema(X, table, found, self.visible, order, partial)
         self._n_draws = 0
-        return Source(Rows(self._schema, table), order, devices.resolve(self.device))
+        rows = Rows(self._schema, table, is_complete=found is not None and not found.has_gaps)
+        return Source(rows, order, devices.resolve(self.device))
 
     def _order(self, n_rows: int, sample_weight: Any, *purpose: int) -> RowOrder:
         weights = check_weights(sample_weight, n_rows)

@@ -51,7 +51,8 @@ class Run:
         if done:
             saved = self.journal.states[stage.name][ranks.mine()]
             for name, tensor in stage.learner.state().items():
-                tensor.copy_(saved[name])
+                if name in saved:  # Format 1 has no decomposition of the real units' weights.
+                    tensor.copy_(saved[name])
             stage.learner.restored()
         history = self.journal.history  # It may have run ahead of the saved state.
         history[:] = [x for x in history if x["stage"] != stage.name or x.get("update", 0) <= done]

@@ -109,6 +109,7 @@ class Stack(Transformer):
             greedy,
             rule=rule,
             learning_rate=rate,
+            n_updates=greedy.n_updates + n_updates,
             activations=(None, None),
             n_sweeps=self.n_sweeps or 10,
         )

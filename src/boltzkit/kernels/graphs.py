@@ -1,7 +1,11 @@
-"""Replay GPU work from CUDA graphs: launching a small kernel takes longer than running it."""
+"""Replay repeated work: starting a small operation takes longer than running it.
+
+A GPU replays CUDA graphs, and the CPU replays tapes.
+"""
 
 import gc
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +15,21 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from .cpu.tape import Tape, tensors_in
+
 T = TypeVar("T")
 
-_WARM_UP_CALLS = 2  # They compile kernels and fill caches, which a capture may not do.
+_WARM_UP_CALLS = 3  # They compile kernels and fill caches, which a capture may not do.
+_MOST_CALLS = 8  # kept at once, since each holds its working memory
+_LONGEST_TAPE = 0.003  # seconds; longer work has little to gain, and more memory to hold
 _one_capture = threading.Lock()
-_thread = threading.local()
+
+
+class _Thread(threading.local):
+    is_inside = False  # a graph, where inner ones run as plain calls
+
+
+_thread = _Thread()
 
 
 @dataclass
@@ -24,6 +38,7 @@ class _Call:
 
     inputs: list[Any]
     count: int = 0
+    suits_a_tape: bool = False
     graph: Any = None
     outputs: Any = None
 
@@ -34,33 +49,46 @@ def _side_stream(device: torch.device) -> Any:
 
 
 @contextmanager
-def _aside(device: torch.device) -> Iterator[Any]:
-    """On the stream that captures, with any inner graphs running as plain launches."""
-    with _one_capture, torch.cuda.device(device):
-        side, main = _side_stream(device), torch.cuda.current_stream()
-        collecting, _thread.is_aside = gc.isenabled(), True
-        gc.disable()  # Freeing an old graph would spoil a capture.
-        side.wait_stream(main)
-        try:
-            with torch.cuda.stream(side):
-                yield side
-        finally:
-            main.wait_stream(side)
-            _thread.is_aside = False
-            if collecting:
-                gc.enable()
+def _inside(device: torch.device) -> Iterator[Any]:
+    """On a GPU, work moves to the stream that captures."""
+    _thread.is_inside = True
+    try:
+        if device.type == "cpu":
+            yield None
+            return
+        with _one_capture, torch.cuda.device(device):
+            side, main = _side_stream(device), torch.cuda.current_stream()
+            collecting = gc.isenabled()
+            gc.disable()  # Freeing an old graph would spoil a capture.
+            side.wait_stream(main)
+            try:
+                with torch.cuda.stream(side):
+                    yield side
+            finally:
+                main.wait_stream(side)
+                if collecting:
+                    gc.enable()
+    finally:
+        _thread.is_inside = False
+
+
+def _kind_of(value: Any) -> object:
+    """What a graph depends on. Another graph's output is read where it lies."""
+    if isinstance(value, Tensor):
+        return ("at", id(value)) if "is_graph_output" in value.__dict__ else value.shape
+    return float if isinstance(value, float) else value
 
 
 def _room_for(value: Any, device: torch.device) -> Any:
     if isinstance(value, Tensor):
-        return value.new_empty(value.shape)
+        return value if "is_graph_output" in value.__dict__ else value.new_empty(value.shape)
     return (
         torch.empty((), dtype=torch.float32, device=device) if isinstance(value, float) else value
     )
 
 
 class Graphs:
-    """The graphs of one object's methods. On the CPU it only calls them.
+    """The graphs of one object's methods.
 
     A method may read nothing back to the host. Its tensors and floats may differ from call to
     call; all else that it reads must stay at one address, or keep one value until `clear`. What
@@ -78,37 +106,61 @@ class Graphs:
         self._calls: dict[object, _Call] = {}
 
     def run(self, method: Callable[..., T], *arguments: Any) -> T:
-        if self._is_cpu or getattr(_thread, "is_aside", False):
+        if _thread.is_inside:
             return method(*arguments)
-        shapes = (float if isinstance(x, float) else getattr(x, "shape", x) for x in arguments)
-        if (key := (method.__name__, *shapes)) not in self._calls:
-            self._calls[key] = _Call([_room_for(x, self._device) for x in arguments])
-        call = self._calls[key]
-        pairs = [x for x in zip(arguments, call.inputs, strict=True) if isinstance(x[1], Tensor)]
-        for given, own in pairs:
-            own.copy_(given) if isinstance(given, Tensor) else own.fill_(given)
+        call = self._calls.get(key := (method.__name__, *map(_kind_of, arguments)))
+        if call is None:
+            if len(self._calls) == _MOST_CALLS:
+                del self._calls[next(iter(self._calls))]
+            call = self._calls[key] = _Call([])
         call.count += 1
-        if call.count <= _WARM_UP_CALLS:
-            with _aside(self._device):
-                call.outputs = method(*call.inputs)
-        else:
-            call.graph = call.graph or self._capture(method, call)
-            call.graph.replay()
+        if self._is_cpu and (call.count <= _WARM_UP_CALLS or not call.suits_a_tape):
+            return self._time(method, call, arguments)
+        call.inputs = call.inputs or [_room_for(x, self._device) for x in arguments]
+        pairs = [x for x in zip(arguments, call.inputs, strict=True) if x[0] is not x[1]]
         for given, own in pairs:
-            if own.dtype == torch.int64:  # Random counters move on.
+            if isinstance(own, Tensor):
+                own.fill_(given) if isinstance(given, float) else own.copy_(given)
+        if call.graph is not None:
+            call.graph.replay()
+        elif call.count > _WARM_UP_CALLS:
+            self._capture(method, call)
+        else:
+            with _inside(self._device):
+                call.outputs = method(*call.inputs)
+        for given, own in pairs:
+            if isinstance(own, Tensor) and own.dtype == torch.int64:  # Random counters move on.
                 given.copy_(own)
         return call.outputs
 
-    def _capture(self, method: Callable[..., Any], call: _Call) -> Any:
-        graph = torch.cuda.CUDAGraph()
-        # A cache filled before would go stale unseen, and one filled here is empty until a replay.
+    @staticmethod
+    def _time(method: Callable[..., T], call: _Call, arguments: tuple[Any, ...]) -> T:
+        began = time.perf_counter()
+        outputs = method(*arguments)
+        if call.count <= _WARM_UP_CALLS and time.perf_counter() - began < _LONGEST_TAPE:
+            call.suits_a_tape = True
+        return outputs
+
+    def _capture(self, method: Callable[..., Any], call: _Call) -> None:
+        """Also does the work once."""
+        # A cache filled before would go stale unseen, and one filled here belongs to the graph.
         for forget in self._forget:
             forget()
-        with (
-            _aside(self._device) as stream,
-            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
-        ):
-            call.outputs = method(*call.inputs)
+        with _inside(self._device) as stream:
+            graph: Any = Tape() if self._is_cpu else torch.cuda.CUDAGraph()
+            with (
+                graph.recording()
+                if self._is_cpu
+                else torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+            ):
+                call.outputs = method(*call.inputs)
         for forget in self._forget:
             forget()
-        return graph
+        if not self._is_cpu:
+            graph.replay()
+        elif not graph.is_sound:
+            call.suits_a_tape = False
+            return
+        call.graph = graph
+        for tensor in tensors_in(call.outputs):
+            tensor.__dict__["is_graph_output"] = True

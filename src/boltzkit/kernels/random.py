@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .cpu import random as cpu
 from .cpu import units
+from .cpu.tape import do
 from .devices import CPU, has_triton
 from .hashing import BITS, SPLITMIX, STEP, UNIT_MIX, UNIT_STEP
 from .layout import GAUSSIAN, plain_layout
@@ -47,6 +48,8 @@ def streams(seed: int, count: int, first: int = 0, device: torch.device | None =
 
 def split(counters: Tensor, count: int) -> Tensor:
     """`count` new streams for each given one, in the order of `repeat_interleave`."""
+    if counters.is_cpu:
+        return cpu.split(counters, count)
     return _mix(_mix(counters)[:, None] + torch.arange(count, device=counters.device)).flatten()
 
 
@@ -63,8 +66,11 @@ def ahead(counters: Tensor, n_draws: np.ndarray) -> Tensor:
 
 
 def advance(counters: Tensor, n_draws: int = 1) -> None:
-    own = counters.numpy() if counters.is_cpu else counters  # NumPy starts sooner.
-    own += _signed(n_draws * STEP)
+    if counters.is_cpu:  # NumPy starts sooner.
+        own = counters.numpy()
+        do(np.add, own, np.int64(_signed(n_draws * STEP)), own)
+    else:
+        counters += _signed(n_draws * STEP)
 
 
 def plain_uniform(counters: Tensor, width: int) -> Tensor:

@@ -8,21 +8,20 @@ from torch import Tensor
 
 from ..kernels import random
 from ..kernels.cpu import ascent as kernels
+from ..kernels.cpu.tape import as_cell
 from ..kernels.graphs import Graphs
 from ..kernels.products import suits_kernels
 from ..models.machine import Machine
 from . import ranks
+from .loop import prefixed
 from .optimizers import Optimizer, Rate
 from .preconditioner import UPDATES_A_REFRESH, Damping
+from .real_pairs import RealPairs
 from .real_units import RealUnits
 from .rule import Direction
 from .settings import Settings
 
 OFFSET_RATE = 0.05
-
-
-def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": tensor for name, tensor in state.items()}
 
 
 def _norm(matrix: Tensor) -> Tensor:
@@ -38,6 +37,8 @@ class Ascent:
         self.offsets = machine.units.mean(machine.bias, machine.precision).clone()
         self.left, self.right = machine.columns(0), machine.columns(machine.opposite(0))
         self.real = None if machine.layers[0].is_discrete else RealUnits(machine, self.offsets)
+        are_paired = not any(layer.is_discrete for layer in machine.layers)
+        self.pairs = RealPairs(machine, self.offsets) if are_paired else None
         self.lowest, self.highest = (
             x.to(machine.device) for x in machine.visible.mean_range(settings.smoothing)
         )
@@ -62,29 +63,32 @@ class Ascent:
             state |= prefixed(name, optimizer.state())
         for side, damping in enumerate(self.dampings):
             state |= prefixed(f"damping{side}", damping.state())
+        if self.pairs is not None:
+            state |= prefixed("pairs", self.pairs.state())
         return state | {"offsets": self.offsets}
 
     def restored(self) -> None:
         """Call when the machine or the settings have changed since the last update."""
         self.machine.weights_changed()
         self._graphs.clear()
-        if self.real is not None:
-            self.real.forget()
+        if self.pairs is not None:
+            self.pairs.restored()
 
     def apply(self, number: int, direction: Direction, rate: float) -> None:
         weights, bias, means, activity, squares = direction
         ranks.average(weights, bias, means, *([] if squares is None else [squares]))
         if self.dampings and number % UPDATES_A_REFRESH == 0:
             self._observe(activity)
-        if self.real is not None and self.real.are_coupled:  # Their decompositions use the host.
-            self._step(weights, bias, means, squares, rate)
-        else:
-            self._graphs.run(self._step, weights, bias, means, squares, rate)
+        if self.pairs is not None:
+            self.pairs.prepare(number)
+        slack = self._graphs.run(self._step, weights, bias, means, squares, rate)
+        if self.pairs is not None and slack is not None:
+            self.pairs.keep_normalisable(slack)
         self.machine.weights_changed()
 
     def _step(
         self, weights: Tensor, bias: Tensor, means: Tensor, squares: Tensor | None, rate: Rate
-    ) -> None:
+    ) -> Tensor | None:
         machine, settings, real, stretch = self.machine, self.settings, self.real, None
         self.offsets.lerp_(means, OFFSET_RATE)
         if real is not None and squares is not None:
@@ -92,28 +96,28 @@ class Ascent:
         if settings.bias_l2:
             bias.add_(machine.bias, alpha=-settings.bias_l2)
         # A real unit is measured in its own deviations, for its penalties and its steps.
-        scale = None if real is None else real.scale
+        scale = None if real is None else real.scale()
         self._centre_and_penalise(weights, bias, scale)
         if settings.smoothing:  # Else the bias of a state that no row has falls for ever.
             seen = self.offsets[: len(self.lowest)]
             bias[: len(seen)] += seen.clamp(self.lowest, self.highest) - seen
         if scale is not None:
-            bias[self.left] *= scale
+            bias[self.left].mul_(scale)
 
         weight_step, size = self._weight_step(weights, rate)
         bias_step = self.optimizers["bias"].step(bias).mul_(rate)
-        if real is not None and scale is not None:
-            real.temper(weight_step, size, bias_step)
+        if self.pairs is not None:
+            self.pairs.temper(weight_step, size, bias_step)
+        if scale is not None:
             weight_step *= scale[:, None]
-            bias_step[self.left] *= scale
+            bias_step[self.left].mul_(scale)
             self._mask(weight_step)
         machine.bias += bias_step
         self._move(weight_step, size)
 
-        if real is not None:
-            if stretch is not None:
-                real.stretch(self.optimizers["stretch"].step(stretch) * rate)
-            real.keep_normalisable()
+        if real is not None and stretch is not None:
+            real.stretch(self.optimizers["stretch"].step(stretch).mul_(rate))
+        return None if self.pairs is None else self.pairs.slack()
 
     @property
     def _centres(self) -> Tensor:
@@ -148,7 +152,7 @@ class Ascent:
     def _observe(self, activity: Callable[[int], Tensor]) -> None:
         for side, damping in enumerate(self.dampings):
             centred = activity(side) - self.offsets[self.machine.columns(side)]
-            damping.observe(centred if side or self.real is None else centred * self.real.scale)
+            damping.observe(centred if side or self.real is None else centred * self.real.scale())
 
     def _weight_step(self, direction: Tensor, rate: Rate) -> tuple[Tensor, Rate]:
         """A matrix and a factor, whose product is the step."""
@@ -166,7 +170,7 @@ class Ascent:
         machine, centres = self.machine, self._centres
         if suits_kernels(step):
             arrays = (x.numpy() for x in (machine.weights, centres, machine.bias))
-            kernels.move(step.numpy(), float(size), *arrays)
+            kernels.move(step.numpy(), as_cell(size), *arrays)
             return
         step *= size
         machine.weights += step

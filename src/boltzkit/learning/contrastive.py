@@ -11,7 +11,7 @@ from ..sampling.enumeration import MOST_STATES, enumerate_machine
 from ..sampling.jumps import jump, near_rows
 from . import ranks
 from .loop import Measures
-from .mixture import fit_to_rows
+from .mixture import effort_for, fit_to_rows
 from .rule import Direction, Rule
 from .settings import Settings
 
@@ -94,7 +94,9 @@ class Persistent(Rule):
             machine, rows[torch.arange(first, first + count) % len(rows)], counters
         )
         gibbs.burn_in(machine, self.chains, 1)
-        self.base = None if settings.sampler == "gibbs" else fit_to_rows(machine, rows, seed)
+        self.base = None
+        if settings.sampler != "gibbs":
+            self.base = fit_to_rows(machine, rows, seed, None, effort_for(settings).n_iterations)
         self.acceptance = torch.zeros((), dtype=torch.float32)  # on the host, which reads it
         self._graphs = Graphs(machine.device, machine.weights_changed)
 

@@ -17,11 +17,11 @@ from ..models.machine import Machine
 from ..sampling import gibbs
 from ..sampling.tempering import N_RUNGS
 from . import fused, labels, ranks
-from .ascent import Ascent, prefixed
+from .ascent import Ascent
 from .contrastive import Contrastive, Exact, Persistent
 from .gaps import Filler
-from .loop import UPDATES_A_MEASURE, Batch, Batches, DivergenceError, Measures
-from .mixture import N_ROWS
+from .loop import UPDATES_A_MEASURE, Batch, Batches, DivergenceError, Measures, prefixed
+from .mixture import effort_for
 from .pseudo_likelihood import PseudoLikelihood
 from .reconstruction import Reconstruction
 from .rule import Direction, Rule
@@ -62,7 +62,7 @@ class Splittable(Data, Protocol):
 
 def _rule(machine: Machine, settings: Settings, data: Data, seed: int) -> Rule:
     if settings.rule == "pcd":
-        return Persistent(machine, settings, data.typical(N_ROWS), seed)
+        return Persistent(machine, settings, data.typical(effort_for(settings).n_rows), seed)
     if settings.rule == "cd":
         return Contrastive(machine, settings)
     if settings.rule in RECONSTRUCTION_RULES:

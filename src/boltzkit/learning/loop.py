@@ -36,6 +36,10 @@ class Learner(Protocol):
         """Called after the tensors of `state` were overwritten."""
 
 
+def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in state.items()}
+
+
 class DivergenceError(ValueError):
     """Training ran away."""
 

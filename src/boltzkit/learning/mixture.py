@@ -1,6 +1,7 @@
 """Fit the mixture that maps a machine's modes."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,12 +14,27 @@ from ..sampling import gibbs
 from ..sampling.annealing import anneal
 from ..units import Layer
 from ..units.categorical import choose
+from .settings import Settings
 
 MOST_COMPONENTS = 32
 N_ROWS = 4096  # enough to place the components
 _FEWEST_ROWS_A_COMPONENT = 16  # so that no component is a copy of a training row
-_ITERATIONS = 8
+_ITERATIONS = 8  # of EM, for each number of components
+_LONG_RUN = 2**17  # sweeps, over all rows and updates
 _LEAST_VARIANCE = 0.01
+
+
+class Effort(NamedTuple):
+    n_rows: int
+    n_iterations: int
+
+
+def effort_for(settings: Settings) -> Effort:
+    """A short run leaves shallow modes, which a rougher map serves."""
+    n_sweeps = settings.n_updates * settings.batch_size * settings.n_sweeps
+    if n_sweeps >= _LONG_RUN:
+        return Effort(N_ROWS, _ITERATIONS)
+    return Effort(max(N_ROWS // 4, min(N_ROWS, settings.n_chains)), _ITERATIONS // 2)
 
 
 def fit_components(units: Layer, features: Tensor, memberships: Tensor) -> Mixture:
@@ -46,14 +62,14 @@ def _distances_to_seeds(features: Tensor, n_seeds: int, seed: int) -> Iterator[T
         yield distances
 
 
-def _memberships(units: Layer, features: Tensor, seed: int) -> Tensor:
+def _memberships(units: Layer, features: Tensor, seed: int, n_iterations: int) -> Tensor:
     """[row, component], after EM. Components are halved while Akaike's criterion gains."""
     size = max(1, min(MOST_COMPONENTS, len(features) // _FEWEST_ROWS_A_COMPONENT))
     distances = torch.stack(list(_distances_to_seeds(features, size, seed)), 1)
     best, best_score = distances[:, :0], -torch.inf
     while size:
         memberships = torch.eye(size).to(features)[distances[:, :size].argmin(1)]
-        for _ in range(_ITERATIONS):
+        for _ in range(n_iterations):
             logits = fit_components(units, features, memberships).log_joint_of_features(features)
             memberships = _soften(logits)
         # A component of a few rows would store them, unless other rows are pooled with them.
@@ -85,7 +101,13 @@ def completed(machine: Machine, rows: Tensor, seed: int) -> Tensor:
     return chains.states
 
 
-def fit_to_rows(machine: Machine, rows: Tensor, seed: int, like: Mixture | None = None) -> Mixture:
+def fit_to_rows(
+    machine: Machine,
+    rows: Tensor,
+    seed: int,
+    like: Mixture | None = None,
+    n_iterations: int = _ITERATIONS,
+) -> Mixture:
     """A mixture over all units, with components that follow these visible rows.
 
     `like` is an earlier one for the same rows, which saves finding their clusters again.
@@ -93,7 +115,9 @@ def fit_to_rows(machine: Machine, rows: Tensor, seed: int, like: Mixture | None 
     features = machine.units.features(completed(machine, rows, seed))
     visible = machine.visible
     if like is None or has_gaps(rows):
-        memberships = _memberships(visible, features[:, : visible.width].contiguous(), seed)
+        memberships = _memberships(
+            visible, features[:, : visible.width].contiguous(), seed, n_iterations
+        )
     else:
         memberships = _soften(like.marginal(visible).log_joint(rows))
     return fit_components(machine.units, features, memberships)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..kernels.cpu.steps import scaled_step
 
-Rate = float | Tensor  # a tensor while a CUDA graph is captured
+Rate = float | Tensor  # a tensor within a graph
 
 _SQUARE_MEMORY = 0.99
 
@@ -33,11 +33,11 @@ class Optimizer:
 
     def ascend(self, parameter: Tensor, direction: Tensor, rate: Rate) -> None:
         if self.square is not None and direction.is_cpu:
-            self._by_kernel(direction, parameter, float(rate))
+            self._by_kernel(direction, parameter, rate)
         else:
             parameter += self.plain_step(direction) * rate
 
-    def _by_kernel(self, direction: Tensor, out: Tensor, rate: float | None) -> Tensor:
+    def _by_kernel(self, direction: Tensor, out: Tensor, rate: Rate | None) -> Tensor:
         assert self.square is not None
         constants = self.momentum, self.averages, _SQUARE_MEMORY, self.epsilon
         scaled_step(direction, self.count, self.square, self.velocity, out, rate, *constants)

@@ -18,18 +18,33 @@ UPDATES_A_REFRESH = 10
 _MEMORY = 0.8
 
 
-class Damping:
+class Shrinking:
+    """The matrix I - scaled directions', which shortens a few orthonormal directions."""
+
+    def __init__(self, directions: Tensor) -> None:
+        self.directions, self.scaled = directions, torch.zeros_like(directions)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"directions": self.directions, "scaled": self.scaled}
+
+    def apply(self, matrix: Tensor, side: int) -> None:
+        """Multiply in place, from the left for side 0 and from the right for side 1."""
+        if side:
+            product(product(matrix, self.directions).neg_(), self.scaled.T, matrix)
+        else:
+            product(self.scaled, product(self.directions.T, matrix).neg_(), matrix)
+
+
+class Damping(Shrinking):
     """Approximates floor * (covariance + floor)^-1."""
 
     def __init__(self, width: int, seed: int, device: torch.device) -> None:
-        rank = min(RANK, width)
-        start = random.normal(random.streams(seed, width, device=device), rank)
-        self.directions = torch.linalg.qr(start).Q.contiguous()
+        start = random.normal(random.streams(seed, width, device=device), min(RANK, width))
+        super().__init__(torch.linalg.qr(start).Q.contiguous())
         self.variances = torch.zeros_like(start[0])
-        self.scaled = torch.zeros_like(self.directions)
 
     def state(self) -> dict[str, Tensor]:
-        return {"directions": self.directions, "variances": self.variances, "scaled": self.scaled}
+        return super().state() | {"variances": self.variances}
 
     def observe(self, centred: Tensor) -> None:
         """One step of subspace iteration on a running covariance."""
@@ -46,10 +61,3 @@ class Damping:
         # Directions that are not tracked vary at most as much as the least tracked one.
         least = self.variances[0]
         torch.mul(self.directions, 1 - (least + FLOOR) / (self.variances + FLOOR), out=self.scaled)
-
-    def apply(self, matrix: Tensor, side: int) -> None:
-        """Multiply in place, from the left for side 0 and from the right for side 1."""
-        if side:
-            product(product(matrix, self.directions).neg_(), self.scaled.T, matrix)
-        else:
-            product(self.scaled, product(self.directions.T, matrix).neg_(), matrix)

@@ -18,7 +18,7 @@ from ..sampling import ancestral, gibbs, independent
 from ..sampling.conditional import Conditional
 from .contrastive import Persistent
 from .learner import Data, MachineLearner
-from .mixture import N_ROWS, fit_to_machine, fit_to_rows
+from .mixture import effort_for, fit_to_machine, fit_to_rows
 
 
 @dataclass(eq=False)
@@ -69,7 +69,9 @@ def finish(learner: MachineLearner, data: Data | None, seed: int) -> Trained:
     """The mixture is fitted to `data`."""
     fix_gauge(learner.machine)
     like = learner.rule.base if isinstance(learner.rule, Persistent) else None
-    base = None if data is None else fit_to_rows(learner.machine, data.typical(N_ROWS), seed, like)
+    base, (n_rows, n_iterations) = None, effort_for(learner.settings)
+    if data is not None:
+        base = fit_to_rows(learner.machine, data.typical(n_rows), seed, like, n_iterations)
     return Trained(learner.machine, seed, base, learner.chains)
 
 

@@ -11,11 +11,11 @@ from ..kernels.products import product
 from ..models.belief_net import BeliefNet
 from ..models.machine import Machine
 from ..sampling import ancestral
-from .ascent import Ascent, prefixed
+from .ascent import Ascent
 from .contrastive import Contrastive, Persistent
 from .gaps import Filler
 from .learner import MachineLearner
-from .loop import Batch, Measures
+from .loop import Batch, Measures, prefixed
 from .rule import Direction
 
 

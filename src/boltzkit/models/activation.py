@@ -13,6 +13,7 @@ UNITS_OF = {"sigmoid": "binary", "tanh": "spin", "relu": "relu", "linear": "gaus
 # "truncated_normal" is the mean of a ReLU unit: a smooth max(0, x).
 MEAN_OF = {units: name for name, units in UNITS_OF.items()} | {"relu": "truncated_normal"}
 _FAMILY_OF = {name: FAMILIES[units] for units, name in MEAN_OF.items()}
+_THRESHOLD = torch.ops.aten.threshold_backward.grad_input
 
 
 @lru_cache(maxsize=64)
@@ -27,9 +28,9 @@ def apply(name: str, field: Tensor, overwrite: bool = False) -> Tensor:
 
 
 def pull_back(name: str, field: Tensor, output: Tensor, error: Tensor) -> Tensor:
-    """The chain rule: from a derivative by the output to that by the field."""
+    """The chain rule: from a derivative by the output to that by the field, perhaps in place."""
     if name in ("linear", "relu"):
-        return error if name == "linear" else torch.ops.aten.threshold_backward(error, output, 0)
+        return error if name == "linear" else _THRESHOLD(error, output, 0, grad_input=error)
     return _units(name, field.shape[-1]).pull_back(field, None, output, error)
 
 

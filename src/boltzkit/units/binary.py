@@ -22,7 +22,7 @@ class Binary(Units):
         return torch.sigmoid(field)
 
     def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
-        return torch.ops.aten.sigmoid_backward(error, mean)
+        return torch.ops.aten.sigmoid_backward.grad_input(error, mean, grad_input=error)
 
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
         return torch.sigmoid(field).gt_(u)

@@ -45,7 +45,10 @@ class Units(ABC):
 
     @abstractmethod
     def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
-        """`error` times the mean's derivative by the field, which is the features' covariance."""
+        """`error` times the mean's derivative by the field, which is the features' covariance.
+
+        `error` may be overwritten.
+        """
 
     @abstractmethod
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:

@@ -85,6 +85,12 @@ class Layer:
         return self.n_states[self.unit_of_column] == 0
 
     @cached_property
+    def real_span(self) -> slice:
+        """The same as a range, for a layer that has some: they stand together."""
+        columns = [columns for block, _, columns in self.spans() if not block.n_states]
+        return slice(columns[0].start, columns[-1].stop)
+
+    @cached_property
     def _copies(self) -> dict[tuple[str, torch.device], Tensor]:
         return {}
 

@@ -24,7 +24,7 @@ class Spin(Units):
         return torch.tanh(field)
 
     def pull_back(self, field: Tensor, precision: Tensor, mean: Tensor, error: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(error, mean)
+        return torch.ops.aten.tanh_backward.grad_input(error, mean, grad_input=error)
 
     def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
         return self.nth_state(torch.sigmoid(2 * field).gt_(u))

@@ -8,6 +8,7 @@ from .events import Array
 from .functions import Floats
 from .launch import Kernel, count_tasks, inline, share
 from .simd import LANES, load, splat, store, where, wide_total
+from .tape import do, zeros
 
 _NO_MASK, _NO_SCALE = np.zeros((0, 0), bool), np.zeros(0, np.float32)
 
@@ -77,13 +78,13 @@ def _move(task: int, n_tasks: int, arguments: Any) -> None:
     begin, end = share(task, n_tasks, len(weights))
     others = offsets[len(offsets) - weights.shape[1] :]
     for i in range(begin, end):
-        bias[i] -= move_row(step[i], size, weights[i], offsets[i], others, absorbed[task])
+        bias[i] -= move_row(step[i], size[0], weights[i], offsets[i], others, absorbed[task])
 
 
-def move(step: Array, size: float, weights: Array, offsets: Array, bias: Array) -> None:
+def move(step: Array, size: Array, weights: Array, offsets: Array, bias: Array) -> None:
     """Move the weights, and take from the biases what that does at the offsets."""
     n_tasks = count_tasks(4 * weights.size, len(weights))
-    absorbed = np.zeros((n_tasks, weights.shape[1]), np.float32)
+    absorbed, second = zeros((n_tasks, weights.shape[1]), np.float32), bias[len(weights) :]
     _move(n_tasks, (step, size, weights, offsets, bias, absorbed))
-    for part in absorbed if len(bias) > len(weights) else ():
-        bias[len(weights) :] -= part
+    for part in absorbed if len(second) else ():
+        do(np.subtract, second, part, second)

@@ -20,6 +20,7 @@ from .launch import count_tasks, inline, routine
 from .packing import pack
 from .products import project
 from .simd import LANES
+from .tape import copy_of, zeros
 
 REFRESH = 256  # sweeps after which fields are summed afresh, so that rounding cannot build up
 
@@ -80,7 +81,7 @@ def prepare(
     annealing = _NO_PATH
     if path is not None:
         middle = layout.starts[edges[1]]
-        half_offsets = path.offsets.numpy() / 2
+        half_offsets = (path.offsets / 2).numpy()
         annealing = (
             path.betas.contiguous().numpy(),
             path.fields.numpy(),
@@ -88,12 +89,12 @@ def prepare(
             half_offsets,
             pack(path.fields[:, :middle], transpose=True),
             pack(path.fields[:, middle:], transpose=True) if middle < width else _NO_TILES,
-            np.zeros((2, n_chains, len(half_offsets)), np.float32) + half_offsets,
+            copy_of(np.broadcast_to(half_offsets, (2, n_chains, len(half_offsets)))),
         )
     arguments: tuple[Any, ...] = (
         *layout, edges, restless, bias.numpy(), precision.numpy(), up, down,
         states.numpy(), counters.numpy(), _NO_MATRIX if free is None else free.float().numpy(),
-        fields, np.zeros(n_chains),
+        fields, (np.zeros if path is None else zeros)(n_chains, np.float64),
         int(n_sweeps), first_side, np.float32(overshoot), *annealing,
         *event_buffers(n_tasks, 2 * group * n_units),
         np.zeros((n_tasks, group + 1), np.int64), np.zeros((n_tasks, group), np.int64),

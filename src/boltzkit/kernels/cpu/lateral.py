@@ -23,32 +23,34 @@ _CHAINS_AT_ONCE = 64
 
 @Kernel
 def _pad(task: int, n_tasks: int, arguments: Any) -> None:
-    couplings, starts, padded, reaches = arguments
-    begin, end = share(task, n_tasks, len(reaches))
+    couplings, starts, padded, n_runs, runs = arguments
+    begin, end = share(task, n_tasks, len(runs))
     for unit in range(begin, end):
-        for row in range(starts[unit], starts[unit + 1]):
-            for j in range(0, len(couplings), LANES):
+        count = 0
+        for j in range(0, len(couplings), LANES):
+            nonzero = 0
+            for row in range(starts[unit], starts[unit + 1]):
                 values = load(couplings[row], j, len(couplings) - j)
                 store(padded[row], j, LANES, values)
-                reaches[unit, j // LANES] |= bits(values != 0) != 0
+                nonzero |= bits(values != 0)
+            if nonzero:
+                if count == 0 or runs[unit, count - 1, 1] != j:
+                    runs[unit, count, 0], count = j, count + 1
+                runs[unit, count - 1, 1] = j + LANES
+        n_runs[unit] = count
 
 
 def prepare(couplings: Tensor, starts: Array) -> tuple[Array, Array, Array]:
     """The couplings in whole, aligned vectors, and the runs of those that each unit reaches.
 
-    The runs are where each unit's begin in the list, and the list of (first, end) columns.
+    The runs are a count for each unit, and its list of (first, end) columns.
     """
-    n_vectors = -(-len(couplings) // LANES)
-    padded = couplings.new_empty(len(couplings), n_vectors * LANES).numpy()
-    vectors = np.zeros((len(starts) - 1, n_vectors), bool)
-    arguments = couplings.contiguous().numpy(), starts, padded, vectors
-    _pad(count_tasks(4 * padded.size, len(vectors)), arguments)
-    units, places = np.nonzero(np.diff(vectors, axis=1, prepend=False, append=False))
-    return (
-        padded,
-        np.searchsorted(units[::2], np.arange(len(starts))),
-        places.reshape(-1, 2) * LANES,
-    )
+    n_units, n_vectors = len(starts) - 1, -(-couplings.shape[0] // LANES)
+    padded = couplings.new_empty(couplings.shape[0], n_vectors * LANES).numpy()
+    runs = np.empty(n_units, np.int64), np.empty((n_units, -(-n_vectors // 2), 2), np.int32)
+    arguments = couplings.contiguous().numpy(), starts, padded, *runs
+    _pad(count_tasks(4 * padded.size, n_units), arguments)
+    return padded, *runs
 
 
 @inline
@@ -71,7 +73,7 @@ def _redraw_category(
 @inline
 def _redraw_two_valued(
     job: Job, chain: int, block: int, key: Any, beta: Any, base: Array, work: Array,
-    couplings: Array, run_starts: Array, runs: Array,
+    couplings: Array, n_runs: Array, runs: Array,
 ) -> None:  # fmt: skip
     state, field = job.states[chain], job.fields[chain]
     low, high = job.blocks[block, 1], job.blocks[block, 2]
@@ -87,15 +89,15 @@ def _redraw_two_valued(
         if change != 0 and (len(job.free) == 0 or job.free[chain, unit] != 0):
             state[unit] += change
             row = couplings[at]
-            for run in range(run_starts[unit], run_starts[unit + 1]):
-                for j in range(runs[run, 0], runs[run, 1], LANES):
+            for run in range(n_runs[unit]):
+                for j in range(runs[unit, run, 0], runs[unit, run, 1], LANES):
                     moved = load(field, j, LANES) + change * load(row, j, LANES)
                     store(field, j, LANES, moved)
 
 
 @Kernel
 def sweep_lateral(task: int, n_tasks: int, arguments: Any) -> None:
-    couplings, run_starts, runs = arguments[:3]
+    couplings, n_runs, runs = arguments[:3]
     job = Job(*arguments[3:])
     blocks, starts, work, components = job.blocks, job.starts, job.work[task], job.components[task]
     annealed, side = len(job.betas) > 0, np.int64(0)
@@ -131,11 +133,11 @@ def sweep_lateral(task: int, n_tasks: int, arguments: Any) -> None:
                                 base,
                                 work,
                                 couplings,
-                                run_starts,
+                                n_runs,
                                 runs,
                             )
                         elif len(job.free) == 0 or job.free[chain, unit] != 0:
-                            mine = runs[run_starts[unit] : run_starts[unit + 1]]
+                            mine = runs[unit][: n_runs[unit]]
                             _redraw_category(
                                 job, chain, unit, key, beta, base, work, couplings, mine
                             )

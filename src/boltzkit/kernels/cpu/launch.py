@@ -13,6 +13,7 @@ from typing import Any
 import numba
 import torch
 
+from .tape import do
 from .threads import LOOP_SIGNATURE, call_self_in_parallel, parallel_loop
 
 # Numba checks only a kernel's own file for changes, so the cache's file names carry all of them.
@@ -30,7 +31,7 @@ _OPTIONS: dict[str, Any] = {
 _INTERNAL: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
 
 # Waking a second thread costs about as much as this many multiply-adds.
-_WORK_A_THREAD = 200_000
+_WORK_A_THREAD = 100_000
 
 # Only the OpenMP layer shares PyTorch's threads. Two pools would fight over the cores.
 if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
@@ -74,6 +75,22 @@ def _parallel_loop() -> Any:
     return _cached(partial(numba.cfunc, LOOP_SIGNATURE), parallel_loop, "loop", parallel=True)
 
 
+class _Pool(threading.local):
+    """Numba's threads, whose number each calling thread sets for itself."""
+
+    size = 0
+
+    def resize(self, threads: int) -> None:
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        self.size, self.loop = threads, _parallel_loop().address
+        self.guard = _lock if numba.threading_layer() == "workqueue" else nullcontext()
+        if torch.get_num_threads() != threads:  # Starting Numba's pool resets PyTorch's count.
+            torch.set_num_threads(threads)
+
+
+_pool = _Pool()
+
+
 def _entry(task: int, n_tasks: int, loop: int, arguments: Any) -> None:
     if loop:
         call_self_in_parallel(loop, n_tasks, arguments)
@@ -100,14 +117,19 @@ class Kernel:
 
     def __call__(self, n_tasks: int, arguments: tuple[Any, ...]) -> None:
         if n_tasks == 1:
-            self._entry(0, 1, 0, arguments)
+            do(self._entry, 0, 1, 0, arguments)
+        else:
+            do(self._in_parallel, n_tasks, arguments)
+
+    def _in_parallel(self, n_tasks: int, arguments: tuple[Any, ...]) -> None:
+        if _forked:  # The work was divided before the fork.
+            for task in range(n_tasks):
+                self._entry(task, n_tasks, 0, arguments)
             return
-        threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        with _lock if numba.threading_layer() == "workqueue" else nullcontext():
-            self._entry(0, n_tasks, _parallel_loop().address, arguments)
-        if torch.get_num_threads() != threads:  # Starting Numba's pool resets PyTorch's count.
-            torch.set_num_threads(threads)
+        if _pool.size != (threads := torch.get_num_threads()):
+            _pool.resize(threads)
+        with _pool.guard:
+            self._entry(0, n_tasks, _pool.loop, arguments)
 
 
 @inline

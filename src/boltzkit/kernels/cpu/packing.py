@@ -10,6 +10,7 @@ from .blocks import transpose_block
 from .events import TILE, Array
 from .launch import Kernel, count_tasks, routine, share
 from .simd import LANES, load, store
+from .tape import contiguous
 
 
 @routine
@@ -48,7 +49,7 @@ def pack(matrix: Tensor, transpose: bool = False) -> Array:
     if array.flags.f_contiguous and not array.flags.c_contiguous:
         array, transpose = array.T, not transpose
     tiles = torch.empty(-(-width // TILE), n_rows, TILE, dtype=torch.float32).numpy()
-    _pack(count_tasks(8 * tiles.size, n_rows), (np.ascontiguousarray(array), transpose, tiles))
+    _pack(count_tasks(8 * tiles.size, n_rows), (contiguous(array), transpose, tiles))
     return tiles
 
 

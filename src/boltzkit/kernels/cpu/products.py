@@ -16,6 +16,7 @@ from .events import TILE, Array, add_products, event_buffers, list_active, rows_
 from .launch import Kernel, count_tasks, routine, share
 from .packing import pack
 from .simd import LANES, bits, count_bits, load
+from .tape import contiguous
 
 _DEPTH = 1024  # rows of a tile that stay in the L2 cache
 # In multiply-adds of vectors within a block: an event in a tile, listing it, and sorting it too.
@@ -110,9 +111,9 @@ def fields(
         out = np.empty((n_rows, len(start)), np.float32) if afresh else start
     if not n_rows:
         return out
-    n_tasks = count_tasks(n_units * out.size // 16, n_rows)
+    n_tasks = count_tasks(n_units * out.size // 8, n_rows)
     group = rows_at_once(n_rows, n_tasks, n_units)
-    arrays = np.ascontiguousarray(states), tiles, start if afresh else out[0], afresh, out
+    arrays = contiguous(states), tiles, start if afresh else out[0], afresh, out
     ends = np.zeros((n_tasks, group + 1), np.int64)
     _fields(n_tasks, (*layout, *arrays, *event_buffers(n_tasks, group * n_units), ends))
     return out
@@ -201,8 +202,8 @@ def correlate(
     """features(states).T @ right, as a new matrix, or written or added to `out`."""
     (n_rows, n_units), width, n_columns = states.shape, int(layout.starts[-1]), right.shape[1]
     out = torch.empty(width, n_columns, dtype=torch.float32).numpy() if out is None else out
-    n_tasks = count_tasks(states.size * n_columns // 16, n_units)
-    arrays = np.ascontiguousarray(states), pack(right), np.zeros(n_columns, np.float32)
+    n_tasks = count_tasks(states.size * n_columns // 8, n_units)
+    arrays = contiguous(states), pack(right), np.zeros(n_columns, np.float32)
     group = min(n_units, units_at_once(n_columns))
     sorting = sorting_buffers(n_tasks, n_rows, width, group)
     _correlate(n_tasks, (*layout, *arrays, not adds, out, group, *sorting))

@@ -10,6 +10,7 @@ from ..hashing import BITS, SPLITMIX, STEP, UNIT_MIX, UNIT_STEP
 from .functions import Floats
 from .launch import Kernel, count_tasks, inline, share
 from .simd import LANES, lane_numbers, store, to_floats
+from .tape import contiguous
 
 _STEP, _FIRST, _SECOND = (np.uint64(constant) for constant in (STEP, *SPLITMIX))
 
@@ -61,3 +62,17 @@ def streams(seed: int, first: int, count: int) -> Tensor:
     out = np.empty(count, np.int64)
     _fill_streams(1, (seed, first, out))
     return torch.from_numpy(out)
+
+
+@Kernel
+def _split(task: int, n_tasks: int, arguments: Any) -> None:
+    counters, out = arguments
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = key_at(key_at(counters[i], 0) + np.uint64(j), 0)
+
+
+def split(counters: Tensor, count: int) -> Tensor:
+    out = np.empty((counters.shape[0], count), np.int64)
+    _split(1, (contiguous(counters.numpy()), out))
+    return torch.from_numpy(out.ravel())

@@ -19,27 +19,33 @@ def _scramble(x: Any) -> Any:
 
 @Kernel
 def _shuffle(task: int, n_tasks: int, arguments: Any) -> None:
-    """Each pass is a keyed permutation: a Feistel network, repeated while out of range."""
-    seed, first, n_rows, bits, numbers, shifts = arguments
+    """Each pass is a keyed permutation: a Feistel network, repeated while out of range.
+
+    Rows that need another turn wait in a list, since branching on each would stall the core.
+    """
+    seed, first, n_rows, bits, numbers, shifts, keys, waiting = arguments
     half, (turn, place) = np.uint64(bits), divmod(first, n_rows)
     for i in range(len(numbers)):
-        key, number = _scramble(np.uint64(turn) + np.uint64(seed)), np.uint64(place)
-        while True:
-            left = number >> half
-            right = number - (left << half)
-            for step in range(_ROUNDS):
-                mixed = _scramble(right + key + (np.uint64(step) << np.uint64(40)))
-                left, right = right, left ^ (mixed >> (np.uint64(64) - half))
-            number = (left << half) + right
-            if number < np.uint64(n_rows):
-                break
-        numbers[i], shifts[i] = number, (key >> np.uint64(40)) / 2**24
+        keys[i] = key = _scramble(np.uint64(turn) + np.uint64(seed))
+        numbers[i], shifts[i], waiting[i] = place, (key >> np.uint64(40)) / 2**24, i
         turn, place = (turn, place + 1) if place + 1 < n_rows else (turn + 1, 0)
+    n_waiting = np.uint64(len(numbers))
+    while n_waiting:
+        count, n_waiting = n_waiting, np.uint64(0)
+        for k in range(count):
+            own = waiting[k]
+            left = np.uint64(numbers[own]) >> half
+            right = np.uint64(numbers[own]) - (left << half)
+            for step in range(_ROUNDS):
+                mixed = _scramble(right + keys[own] + (np.uint64(step) << np.uint64(40)))
+                left, right = right, left ^ (mixed >> (np.uint64(64) - half))
+            numbers[own], waiting[n_waiting] = (left << half) + right, own
+            n_waiting += np.uint64(numbers[own] >= n_rows)
 
 
 def shuffled(seed: int, first: int, count: int, n_rows: int) -> tuple[Array, Array]:
     """The rows at `count` positions from `first` on, and a fraction that is drawn for each pass."""
     results = (np.empty(count, np.int64), np.empty(count))
     half = ((n_rows - 1).bit_length() + 1) // 2
-    _shuffle(1, (seed, first, n_rows, max(1, half), *results))
+    _shuffle(1, (seed, first, n_rows, max(1, half), *results, *np.empty((2, count), np.uint64)))
     return results

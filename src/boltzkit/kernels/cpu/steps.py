@@ -7,14 +7,19 @@ from torch import Tensor
 
 from .launch import Kernel, count_tasks, share
 from .simd import LANES, load, sqrt, store, where
+from .tape import as_cell, contiguous, do
 
-_NO_VELOCITY = np.zeros(0, np.float32)
+_NO_VELOCITY, _ONE = np.zeros(0, np.float32), np.ones(1, np.float32)
 _TINY = 1e-30  # A weight with no gradient would decay into subnormal numbers, which are slow.
 
 
 @Kernel
 def _scale(task: int, n_tasks: int, arguments: Any) -> None:
-    direction, square, velocity, out, adds, momentum, gain, memory, debias, epsilon = arguments
+    direction, count, square, velocity, out, rate, adds, momentum, averages = arguments[:9]
+    memory, epsilon = arguments[9:]
+    n = np.float64(count[0])
+    gain = rate[0] * ((1 - momentum) / (1 - momentum**n) if averages else 1.0)
+    debias = 1 / (1 - memory**n)
     begin, end = share(task, n_tasks, len(direction))
     for at in range(begin, end, LANES):
         left = end - at
@@ -30,16 +35,12 @@ def _scale(task: int, n_tasks: int, arguments: Any) -> None:
 
 def scaled_step(
     direction: Tensor, count: Tensor, square: Tensor, velocity: Tensor | None, out: Tensor,
-    rate: float | None, momentum: float, averages: bool, memory: float, epsilon: float,
+    rate: float | Tensor | None, momentum: float, averages: bool, memory: float, epsilon: float,
 ) -> None:  # fmt: skip
     """Write the step to `out`; or, with a rate, add it."""
-    counter = count.numpy()
-    counter += 1
-    n = float(counter)
-    gain = (1 - momentum) / (1 - momentum**n) if averages else 1.0
-    arrays = (
-        _NO_VELOCITY if x is None else x.numpy().ravel() for x in (direction, square, velocity, out)
-    )
-    constants = float(momentum), gain * (1 if rate is None else rate), memory, 1 / (1 - memory**n)
-    n_tasks = count_tasks(8 * out.numel(), out.numel())
-    _scale(n_tasks, (*arrays, rate is not None, *constants, epsilon))
+    tensors = direction, count, square, velocity, out
+    arrays = [_NO_VELOCITY if x is None else contiguous(x.numpy()).ravel() for x in tensors]
+    do(np.add, arrays[1], _ONE, arrays[1])
+    scale = _ONE if rate is None else as_cell(rate)
+    constants = rate is not None, float(momentum), averages, memory, epsilon
+    _scale(count_tasks(8 * out.numel(), out.numel()), (*arrays, scale, *constants))

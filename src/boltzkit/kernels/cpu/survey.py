@@ -37,6 +37,6 @@ def survey(values: Array) -> Survey:
     """Of float32 values, of which there is at least one."""
     flat = values.ravel()
     out = np.empty((count_tasks(flat.size, flat.size), 5), np.float32)
-    _survey(len(out), (flat if flat.flags.writeable else flat.copy(), out))
+    _survey(len(out), (flat, out))
     lowest, high, *flags = (out[0] if len(out) == 1 else out.max(0)).tolist()
     return Survey(-lowest, high, *map(bool, flags))
