@@ -19,7 +19,7 @@ from boltzkit import RBM
 from boltzkit.estimators import run
 from boltzkit.estimators.run import Run
 
-FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format_{n}" for n in (1, 2))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -48,6 +48,31 @@ def test_format_1_still_opens(name):
     np.testing.assert_allclose(
         outputs(boltzkit.load(FORMAT_1 / f"{name}.safetensors"), rows), wanted, atol=0.02, rtol=1e-4
     )
+
+
+def test_format_2_still_opens():
+    rows = pd.read_json(FORMAT_1 / "rows.json")
+    model = boltzkit.load(FORMAT_2 / "rbm.safetensors")
+    wanted = json.loads((FORMAT_1 / "outputs.json").read_text())["rbm"]
+    np.testing.assert_allclose(outputs(model, rows), wanted, atol=0.02, rtol=1e-4)
+    assert model._schema.columns == boltzkit.load(FORMAT_1 / "rbm.safetensors")._schema.columns
+
+
+def test_equal_labels_of_other_types_stay_apart(tmp_path):
+    frame = pd.DataFrame({"a": [False, True] * 5, "b": pd.Series([0, 1] * 5, dtype=object)})
+    RBM(2, n_updates=1).fit(frame).save(tmp_path / "model")
+    columns = boltzkit.load(tmp_path / "model")._schema.columns
+    assert [type(column.labels[0]) for column in columns] == [bool, int]
+
+
+def test_a_loaded_model_does_not_follow_its_file(tmp_path):
+    RBM(3, n_updates=1).fit(np.eye(4)).save(tmp_path / "model")
+    model = boltzkit.load(tmp_path / "model")
+    before = model.weights_
+    with (tmp_path / "model").open("r+b") as file:
+        file.write(bytes((tmp_path / "model").stat().st_size))
+    np.testing.assert_array_equal(model.weights_, before)
+    assert (model.partial_fit(np.eye(4)).weights_ != before).any()
 
 
 @pytest.mark.parametrize(("name", "key"), [("rbm", "ascent.weights"), ("classifier", "tensor0")])
@@ -104,7 +129,7 @@ def rewritten(path, change):
         (lambda path: rewritten(path, lambda x: x["content"].update(kind="DBM")), "altered"),
         (lambda path: safetensors.numpy.save_file({"x": np.zeros(1)}, path), "not a boltzkit"),
         (lambda path: pd.to_pickle([1], path), "not a boltzkit"),
-        (lambda path: rewritten(path, lambda x: x.update(format=2)), "Upgrade"),
+        (lambda path: rewritten(path, lambda x: x.update(format=3)), "Upgrade"),
     ],
 )
 def test_a_bad_file_is_refused(damage, message, tmp_path):

@@ -1,7 +1,9 @@
-"""A replayed update has the bits of a plain one."""
+"""Replayed work has the bits of plain work."""
 
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -115,3 +117,73 @@ def test_only_a_few_tapes_are_kept():
     for size in range(1, 40):
         own.run(torch.neg, torch.ones(size))
     assert len(own._calls) == graphs._MOST_CALLS
+
+
+SERVED = [
+    "transform", "encode", "score_samples", "free_energy", "pseudo_log_likelihood",
+    "reconstruction_error", "predict", "predict_proba", "inverse_transform", "gibbs",
+]  # fmt: skip
+SKEWED = np.exp(NUMBERS / 20).astype(np.float32)
+
+
+def answer(model, method, rows):
+    rows = model.transform(rows) if method == "inverse_transform" else rows
+    result = getattr(model, method)(rows, *[2, 7] * (method == "gibbs"))
+    return np.asarray(result).tolist()
+
+
+@pytest.mark.parametrize(
+    ("model", "X"),
+    [
+        (RBM(9), BITS * 0.9),
+        (RBM(9, hidden="relu"), BITS),
+        (RBM(9, visible="categorical"), BITS[:, 20:40]),
+        (RBM(9, rule="mse", activation="relu"), SKEWED),
+        (RBM(9), NUMBERS),
+        (RBM(9), with_gaps(TABLE, 0.05)),
+        (BoltzmannMachine(), BITS * 2 - 1),
+        (BoltzmannMachine(2), BITS[:, 20:30]),
+        (DBM((9, 7)), BITS),
+        (DBM((9, 7, 5)), TABLE),
+        (DBN((9, 7)), BITS),
+        (DBN((9,)), SKEWED),
+        (DBNClassifier((9, 7), fine_tune="wake_sleep", **TUNED), BITS),
+        (DBNClassifier((9, 7), **TUNED), TABLE),
+        (DBNRegressor((9, 7), **TUNED), SKEWED),
+        (DBNAutoencoder((9, 3), **TUNED), with_gaps(TABLE, 0.05)),
+    ],
+)
+def test_a_run_of_small_requests_gets_the_answers_of_first_ones(model, X, replays):
+    model.set_params(n_updates=20, random_state=0).fit(X, LABELS)
+    parts = [X[i : i + 2] for i in range(0, 24, 2)]
+    if hasattr(model, "log_partition"):
+        model.log_partition()
+    fresh = pickle.dumps(model)
+    replays.clear()
+    for method in filter(partial(hasattr, model), SERVED):
+        try:
+            wanted = [answer(pickle.loads(fresh), method, rows) for rows in parts]
+        except ValueError:  # It has no closed form here.
+            continue
+        assert [answer(model, method, rows) for rows in parts] == wanted, method
+    assert replays
+
+
+def test_answers_are_the_callers_own_and_follow_further_training(replays):
+    model = RBM(5, n_updates=5, random_state=0).fit(BITS)
+    with torch.inference_mode():
+        answers = [model.transform(BITS[i : i + 1]) for i in range(6)]
+    answers.append(model.transform(BITS[6:7]))
+    np.testing.assert_array_equal(np.concatenate(answers), model.transform(BITS)[:7])
+    with pytest.raises(ValueError, match="fitted on bits"):
+        [model.score(BITS[:1] * (1 + i // 6)) for i in range(7)]
+    assert model.log_likelihood(BITS[:1] * 0.9).kind == "bound"
+    model.partial_fit(BITS)
+    np.testing.assert_array_equal(model.transform(BITS[:1]), model.transform(BITS)[:1])
+
+
+def test_threads_share_a_model():
+    model = DBN((40, 30), n_updates=5).fit(BITS)
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(model.transform, np.tile(BITS, (10, 1))[:, None]))
+    np.testing.assert_array_equal(np.concatenate(answers), np.tile(model.transform(BITS), (10, 1)))

@@ -1,5 +1,6 @@
 """The binary RBM."""
 
+import hashlib
 import pickle
 from functools import cache, partial
 
@@ -10,6 +11,7 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.neural_network import BernoulliRBM
 
 import boltzkit
+from boltzkit.atomic import replacing
 
 from . import baselines
 
@@ -147,13 +149,23 @@ def _once_a_model(data, ours, arrays, sklearn, sweep):
         (data.folder / "peer").write_bytes(pickle.dumps(sklearn()))
         return pickle.loads((data.folder / "peer").read_bytes())
 
+    def with_guarded_pickle():
+        """With what `save` and `load` promise: no torn file, and no unnoticed damage."""
+        content = pickle.dumps(sklearn())
+        with replacing(data.folder / "peer") as temporary:
+            temporary.write_bytes(hashlib.sha256(content).digest() + content)
+        stored = memoryview((data.folder / "peer").read_bytes())
+        assert hashlib.sha256(stored[32:]).digest() == stored[:32]
+        return pickle.loads(stored[32:])
+
+    def save_and_load():
+        ours().save(data.folder / "model")
+        return boltzkit.load(data.folder / "model")
+
     yield "RBM.diagnose", lambda: ours().diagnose(data.X, n_samples=200), {"torch": diagnose}
     yield "RBM.encode", lambda: ours().encode(data.X), {"numpy": lambda: np.nan_to_num(data.X)}
-    yield (
-        "RBM.save and load",
-        lambda: (ours().save(data.folder / "model"), boltzkit.load(data.folder / "model")),
-        {"pickle": with_pickle},
-    )
+    yield "RBM.save and load", save_and_load, {"pickle": with_guarded_pickle}
+    yield "RBM.save and load, beside unguarded work", save_and_load, {"pickle": with_pickle}
     yield (
         "RBM.from_parameters",
         lambda: boltzkit.RBM.from_parameters(*arrays()),

@@ -8,28 +8,35 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.torch
+import safetensors.numpy
 import torch
 from torch import Tensor
 
 from . import __version__
 from .atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It reads format 1 as it stands: 2 added "records".
 _KEY = "boltzkit"
 _AS_THEY_ARE = {str, int, float, bool, type(None)}
 
 FilePath = str | os.PathLike[str]
+Arrays = dict[str, Any]  # by their names in the file
 Records = Mapping[str, type]  # a dataclass for each name that files use
 
 
+def _are_like_records(items: list[Any], names: dict[type, str]) -> bool:
+    """Such a list, as of a wide table's columns, is written field by field."""
+    return type(items[0]) in names and len(set(map(type, items))) == 1
+
+
 def _encode(
-    value: Any, where: str, tensors: dict[str, Tensor], names: dict[type, str], seen: dict[int, Any]
+    value: Any, where: str, tensors: Arrays, names: dict[type, str], seen: dict[int, Any]
 ) -> Any:
     def each(items: Any) -> dict[Any, Any]:
         return {
@@ -51,12 +58,16 @@ def _encode(
     if isinstance(value, Tensor | np.ndarray):
         if id(value) in seen:  # Tied weights are stored once.
             return seen[id(value)]
-        tensor = (
-            value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(value.copy())
-        )
-        tensors[where] = tensor.clone(memory_format=torch.contiguous_format)
+        array = value.detach().cpu().numpy() if isinstance(value, Tensor) else value
+        tensors[where] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
         seen[id(value)] = {"tensor" if isinstance(value, Tensor) else "array": where}
         return seen[id(value)]
+    if isinstance(value, list) and len(value) > 1 and _are_like_records(value, names):
+        by_field = ((x.name, list(map(attrgetter(x.name), value))) for x in fields(value[0]))
+        own = each((name, x[:1] if len(set(map(id, x))) == 1 else x) for name, x in by_field)
+        return {"records": names[type(value[0])], "count": len(value), "fields": own}
+    if isinstance(value, list) and set(map(type, value)) <= _AS_THEY_ARE:
+        return value
     if isinstance(value, list):
         return list(each(enumerate(value)).values())
     if isinstance(value, tuple):
@@ -71,7 +82,7 @@ def _decode(node: Any, tensors: dict[str, Tensor], records: Records) -> Any:
     if type(node) in _AS_THEY_ARE:
         return node
     if isinstance(node, list):
-        return [_decode(item, tensors, records) for item in node]
+        return [x if type(x) in _AS_THEY_ARE else _decode(x, tensors, records) for x in node]
     match node:
         case {"tensor": name}:
             return tensors[name]
@@ -83,19 +94,22 @@ def _decode(node: Any, tensors: dict[str, Tensor], records: Records) -> Any:
             return dict(_decode(pairs, tensors, records))
         case {"record": name, "fields": own}:
             return records[name](**{key: _decode(x, tensors, records) for key, x in own.items()})
+        case {"records": name, "count": count, "fields": own}:
+            lists = (_decode(own[x.name], tensors, records) for x in fields(records[name]))
+            return list(map(records[name], *(x * count if len(x) == 1 else x for x in lists)))
     return node
 
 
-def _checksum(tree: Any, tensors: dict[str, Tensor]) -> str:
+def _checksum(tree: Any, tensors: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(tree).encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        digest.update(tensor.numpy().ravel().data)
+    for name, array in sorted(tensors.items()):
+        digest.update(f"{name} torch.{array.dtype.name} {array.shape}".encode())
+        digest.update(array.ravel().data)
     return digest.hexdigest()
 
 
 def write(path: FilePath, content: dict[str, Any], records: Records) -> None:
-    tensors: dict[str, Tensor] = {}
+    tensors: Arrays = {}
     names = {record: name for name, record in records.items()}
     seen: dict[int, Any] = {}
     tree = {key: _encode(value, key, tensors, names, seen) for key, value in content.items()}
@@ -105,7 +119,7 @@ def write(path: FilePath, content: dict[str, Any], records: Records) -> None:
         "sha256": _checksum(tree, tensors),
         "content": tree,
     }
-    data = safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
+    data = safetensors.numpy.save(tensors, {_KEY: json.dumps(header)})
     with replacing(path) as temporary:
         temporary.write_bytes(data)
 
@@ -114,12 +128,12 @@ def read(path: FilePath, records: Records) -> dict[str, Any]:
     Path(path).open("rb").close()  # for the usual error if it is missing or a folder
     damaged = f"{path} is cut short, altered or not a boltzkit model. Save or copy it again."
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        with safetensors.safe_open(path, "np") as file:
             header = json.loads((file.metadata() or {})[_KEY])
-            # Cloning frees the tensors from the file, which may be replaced later.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         newer = header["format"] > FORMAT_VERSION
-        if not newer and header["sha256"] == _checksum(header["content"], tensors):
+        if not newer and header["sha256"] == _checksum(header["content"], arrays):
+            tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
             return {key: _decode(x, tensors, records) for key, x in header["content"].items()}
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError):
         raise ValueError(damaged) from None

@@ -70,9 +70,8 @@ def _fit_numbers(
     schema: Schema, table: Table, order: RowOrder, sure: bool
 ) -> tuple[Numbers, np.ndarray]:
     def real(rows: Any) -> np.ndarray:
-        return schema.checked(schema.codes(take(table, rows)))[:, schema.n_discrete :].astype(
-            np.float64
-        )
+        codes = schema.checked(schema.codes(take(table, rows))).codes
+        return codes[:, schema.n_discrete :].astype(np.float64)
 
     low, high, whole = np.inf, -np.inf, True
     for span in spans(*table.shape):

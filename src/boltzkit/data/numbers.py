@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 from ..kernels.cpu.scaling import standardise
+from ..kernels.cpu.tape import do
+from ..models.machine import has_gaps
 from ..units import Binary, Categorical, Units
 
 _ATOM_SHARE, _INNER_ATOM_SHARE, _FEWEST_ATOM_ROWS = 0.15, 0.4, 10
@@ -73,6 +75,10 @@ class Numbers:
         return (~self.atoms.isnan()).sum(1)
 
     @cached_property
+    def _most_atoms(self) -> int:
+        return int(self._n_atoms[-1])
+
+    @cached_property
     def first_with_atoms(self) -> int:
         return int((self._n_atoms == 0).sum())
 
@@ -105,17 +111,21 @@ class Numbers:
         values, centre, width = x.numpy(), self.centre.numpy(), self.width.numpy()
         z = standardise(values, centre, width, _FARTHEST)
         if self._is_bent:
-            bent = self.bent.numpy()
-            y = np.arcsinh((values[:, bent] - centre[bent]) / width[bent])
-            z[:, bent] = standardise(
-                y, self.mean.numpy()[bent], self.deviation.numpy()[bent], _FARTHEST
-            )
+            do(self._bend, values, z)
         return torch.from_numpy(z)
+
+    def _bend(self, values: np.ndarray, z: np.ndarray) -> None:
+        bent = self.bent.numpy()
+        centre, width, mean, deviation = (
+            x.numpy()[bent] for x in (self.centre, self.width, self.mean, self.deviation)
+        )
+        y = np.arcsinh((values[:, bent] - centre) / width)
+        z[:, bent] = standardise(y, mean, deviation, _FARTHEST)
 
     def _which_atom(self, x: Tensor) -> Tensor:
         x, atoms = x[..., self.first_with_atoms :], self.atoms[self.first_with_atoms :]
         which = (x * 0).float()  # keeps NaN
-        for k in range(int(self._n_atoms[-1])):
+        for k in range(self._most_atoms):
             which += (k + 1) * (x == atoms[:, k])
         return which
 
@@ -143,7 +153,7 @@ class Numbers:
         if which.shape[1]:
             is_atom = torch.nn.functional.pad(which > 0, (self.first_with_atoms, 0))
             log_slope = torch.where(is_atom, (z * z + math.log(2 * math.pi)) / 2, log_slope)
-        if log_slope.ndim == 1 and math.isnan(x.sum()):
+        if log_slope.ndim == 1 and has_gaps(x):
             log_slope = log_slope * ~x.isnan()
         total = log_slope.nansum(-1).expand(len(x))
         if not self._has_bounds:

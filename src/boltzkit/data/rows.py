@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,26 @@ from scipy import sparse
 from torch import Tensor
 
 from .containers import Table, spans, stored_values, survey_table, take
-from .schema import Schema
+from .schema import Checked, Schema
+
+Bits = Literal["soft", "whole", "clip"]
+_LARGE = sparse.sparray, np.memmap
 
 
 class Rows:
-    def __init__(self, schema: Schema, table: Table, is_complete: bool = False) -> None:
-        """`is_complete` says that the table is known to have no gaps."""
-        self.schema, self.table, self._codes, self._is_complete = schema, table, None, is_complete
+    """Columns of bits may hold probabilities, unless `bits` is "whole". "clip" takes any number.
+
+    `is_complete` says that the table is known to have no gaps.
+    """
+
+    def __init__(
+        self, schema: Schema, table: Table, bits: Bits = "soft", is_complete: bool = False
+    ) -> None:
+        self.schema, self.table, self._codes = schema, table, None
+        self._bits, self._is_complete = bits, is_complete
+        self.has_fractions = False  # in the chunks read so far
         # Sparse and memory-mapped tables may not fit in memory once they are codes.
-        if isinstance(table, sparse.sparray | np.memmap):
+        if isinstance(table, _LARGE):
             schema.positions(table)
         else:
             self._codes = schema.codes(table)
@@ -32,10 +43,24 @@ class Rows:
             return self.schema.codes(take(self.table, which))
         return take(self._codes, which)
 
-    def chunks(self, cells_a_row: int, clip: bool = False) -> Iterator[Tensor]:
+    def _checked(self, codes: np.ndarray) -> Checked:
+        checked = self.schema.checked(codes, self._bits == "clip")
+        if checked.has_fractions and self._bits == "whole":
+            raise ValueError("This needs bits, not probabilities. Draw or round them first.")
+        self.has_fractions |= checked.has_fractions
+        return checked
+
+    def chunks(self, cells_a_row: int) -> Iterator[Tensor]:
         """Checked float codes of consecutive rows, for work that needs this much room a row."""
         for span in spans(len(self), max(cells_a_row, self.schema.layer.width)):
-            yield torch.from_numpy(self.schema.checked(self.codes(span), clip))
+            yield torch.from_numpy(self._checked(self.codes(span)).codes)
+
+    def if_few_and_complete(self, most: int) -> np.ndarray | None:
+        """All the checked codes."""
+        if self._codes is None or len(self._codes) > most:
+            return None
+        codes, has_gaps, _ = self._checked(self._codes)
+        return None if has_gaps else codes
 
     def sparse_chunks(self, cells_a_row: int) -> Iterator[Any] | None:
         """The same as CSR matrices, if the table is sparse and holds only bits or probabilities."""
@@ -46,6 +71,7 @@ class Rows:
         found = survey_table(table)
         if found is None or found.has_gaps or found.low < 0 or found.high > 1:
             return None
+        self.has_fractions = found.has_fractions
         parts = list(spans(len(self), max(cells_a_row, table.nnz // len(self))))
         return iter([table]) if len(parts) == 1 else (table[span] for span in parts)
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,12 @@ from .containers import (
 from .numbers import Numbers
 
 
+class Checked(NamedTuple):
+    codes: np.ndarray
+    has_gaps: bool
+    has_fractions: bool  # in columns of bits
+
+
 @dataclass(eq=False)
 class Schema:
     container: str  # "array", "frame" or "sequences"
@@ -36,9 +42,17 @@ class Schema:
     places: np.ndarray  # for each column of the codes, its place among `columns`
     numbers: Numbers | None  # for the Gaussian columns, which come last
 
+    @classmethod
+    def of_like_columns(cls, kind: str, count: int) -> "Schema":
+        """For arrays of bits or of spins."""
+        columns = [Column(i, kind, "float64") for i in range(count)]
+        schema = cls("array", columns, np.arange(count), None)
+        schema._discrete = Layer((FAMILIES[kind](count),))
+        return schema
+
     @cached_property
     def modelled(self) -> list[Column]:
-        return [self.columns[i] for i in self.places]
+        return [self.columns[i] for i in self.places.tolist()]
 
     @cached_property
     def in_users_order(self) -> np.ndarray:
@@ -47,7 +61,7 @@ class Schema:
 
     @cached_property
     def n_discrete(self) -> int:
-        return sum(column.type != "gaussian" for column in self.modelled)
+        return self._discrete.size
 
     @cached_property
     def has_real(self) -> bool:
@@ -65,8 +79,9 @@ class Schema:
     @cached_property
     def _discrete(self) -> Layer:
         blocks = []
-        for (kind, n_states), run in itertools.groupby(self.modelled[: self.n_discrete], sort_key):
-            blocks.append(FAMILIES[TYPES[kind]](len(list(run)), n_states))
+        for (kind, n_states), run in itertools.groupby(self.modelled, sort_key):
+            if TYPES[kind] != "gaussian":
+                blocks.append(FAMILIES[TYPES[kind]](len(list(run)), n_states))
         return Layer(tuple(blocks))
 
     @cached_property
@@ -161,16 +176,19 @@ class Schema:
         spans = self._discrete.spans()
         return [(block.name, units) for block, units, _ in spans if block.name != "categorical"]
 
-    def checked(self, codes: np.ndarray, clip: bool = False) -> np.ndarray:
+    def checked(self, codes: np.ndarray, clip: bool = False) -> Checked:
         """Float codes, with values refused that the units cannot take.
 
         With `clip`, probabilities are clipped instead.
         """
         given, codes = codes, self.floats(codes)
-        if self.has_real and np.isinf(codes).any():
-            value_range(given)  # refuses it
+        whole, has_fractions = survey(singles(codes)), False
+        if self.has_real and np.inf in (-whole.low, whole.high):
+            value_range(given)  # refuses it, unless only float32 overflowed
         for name, units in self._two_valued:
-            found = survey(singles(codes[:, units]))
+            is_all = units.stop - units.start == codes.shape[1]
+            found = whole if is_all else survey(singles(codes[:, units]))
+            has_fractions |= found.has_fractions
             if not (found.has_non_spins if name == "spin" else found.low < 0 or found.high > 1):
                 continue
             low, high = value_range(given[:, units])
@@ -184,7 +202,7 @@ class Schema:
                 )
             codes = codes.copy()
             codes[:, units] = codes[:, units].clip(0, 1)
-        return codes
+        return Checked(codes, whole.has_gaps, has_fractions)
 
     def states(self, codes: Tensor, counters: Tensor | None = None) -> Tensor:
         """Float32 states. With random streams, they are drawn from all that a row stands for."""
@@ -261,7 +279,7 @@ class Schema:
             if column.type == "binary" and code not in (0, 1):
                 raise ValueError(f"given has {value!r} for {name!r}, which must be 0 or 1.")
             codes[0, found[str(name)]] = code
-        return codes, self.states(torch.from_numpy(self.checked(codes)))
+        return codes, self.states(torch.from_numpy(self.checked(codes).codes))
 
 
 def sort_key(column: Column) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """The fully connected Boltzmann machine."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -36,6 +36,8 @@ class BoltzmannMachine(Undirected):
     hidden: str = "auto"
     rule: str = "pcd"
     mask: Any = None
+
+    _IS_FEED_FORWARD: ClassVar[bool] = False
 
     @classmethod
     def from_parameters(cls, couplings: Any, bias: Any, **params: Any) -> Self:
@@ -108,7 +110,7 @@ class BoltzmannMachine(Undirected):
             raise ValueError("rule='pseudo_likelihood' needs n_hidden=0. Use rule='pcd'.")
         return self._chosen(rule)
 
-    def _untrained(self, means: shapes.Means) -> Machine:
+    def _untrained(self, start: shapes.Start) -> Machine:
         schema, n_hidden = self._schema, int(self.n_hidden)
         if real := [column.name for column in schema.modelled if column.type == "gaussian"]:
             raise ValueError(
@@ -128,7 +130,7 @@ class BoltzmannMachine(Undirected):
             places = np.concatenate([schema.place_of_unit, np.arange(size - n_hidden, size)])
             mask = mask[places][:, places]
         return shapes.fully_connected(
-            schema.layer, hidden, means, mask, random.derive(self._seed, "weights")
+            schema.layer, hidden, start, mask, random.derive(self._seed, "weights")
         )
 
     @property

@@ -57,9 +57,10 @@ class DBM(Undirected):
         rules = self._rules()
         return self._chosen("pcd" if self.pretrain else rules[0])
 
-    def _untrained(self, means: shapes.Means) -> Machine:
+    def _untrained(self, start: shapes.Start) -> Machine:
+        assert not isinstance(start, shapes.Given)
         return shapes.deep(
-            self._schema.layer, self._hidden_layers(), means, random.derive(self._seed, "weights")
+            self._schema.layer, self._hidden_layers(), start, random.derive(self._seed, "weights")
         )
 
     def _train(self, source: Source, run: Run, **targets: Any) -> None:

@@ -6,20 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import issparse
 from torch import Tensor
 
-from ..data.containers import singles, take
+from ..data.containers import take
 from ..data.order import RowOrder
 from ..kernels import random
-from ..kernels.cpu.survey import survey
 from ..kernels.devices import explaining_memory, upload
 from ..learning.trained import Trained
 from ..likelihood.estimate import Estimate, normalised
 from ..likelihood.marginal import N_DRAWS, Region
 from ..models.machine import States
 from . import diagnostics, parameters
-from .chunks import collect
 from .diagnostics import Diagnostics
 from .parameters import RandomState
 from .sampler import Sampler
@@ -99,22 +96,23 @@ class Density(Decoder, Sampler):
     @explaining_memory
     def _unnormalised(self, X: Any) -> tuple[np.ndarray, bool]:
         rows, schema, bounds = self._rows(X), self._schema, []
-        device = self._bottom.machine.device
         is_dithered = schema.numbers is not None and schema.numbers.is_dithered
 
         def of_chunk(codes: Any) -> Tensor:
             states, region = schema.states(codes), self._region(codes) if is_dithered else None
-            values, inexact = self._log_marginals(upload(states, device), region)
-            # By Jensen's inequality, a row of probabilities bounds the bits drawn from it.
-            bits = codes.data if issparse(codes) else codes.numpy()[:, : schema.n_binary]
-            bounds.append(inexact or (bits.size > 0 and survey(singles(bits)).has_fractions))
+            values, inexact = self._log_marginals(
+                upload(states, self._bottom.machine.device), region
+            )
+            bounds.append(inexact)
             if is_dithered or schema.numbers is None:
                 return values
             return values.cpu() + schema.log_scale(codes, states)
 
-        chunks = self._sparse_states(rows) if self._has_closed_form else None
-        chunks = chunks or rows.chunks(self._widest * (N_DRAWS if is_dithered else 1) // 2)
-        return collect(len(rows), map(of_chunk, chunks)), any(bounds)
+        name = "score" if self._has_closed_form and not is_dithered else None
+        cells_a_row = self._widest * (N_DRAWS if is_dithered else 1) // 2
+        values = self._map_codes(rows, of_chunk, name, cells_a_row, float, self._has_closed_form)
+        # By Jensen's inequality, a row of probabilities bounds the bits drawn from it.
+        return values, rows.has_fractions or any(bounds)
 
     def _region(self, codes: Tensor) -> Region:
         schema, repeated = self._schema, codes.repeat_interleave(N_DRAWS, 0)

@@ -17,7 +17,7 @@ from ..data.columns import Label, Visible
 from ..data.containers import as_table, spans, survey_table
 from ..data.inference import infer_schema
 from ..data.order import RowOrder, check_weights
-from ..data.rows import Rows
+from ..data.rows import Bits, Rows
 from ..data.schema import Schema
 from ..data.source import Source
 from ..kernels import devices, random
@@ -157,9 +157,9 @@ class Model(BaseEstimator, ABC):
         weights = check_weights(sample_weight, n_rows)
         return RowOrder(n_rows, weights, random.derive(self._seed, "order", *purpose))
 
-    def _rows(self, X: Any) -> Rows:
+    def _rows(self, X: Any, bits: Bits = "soft") -> Rows:
         self._check_fitted()
-        return Rows(self._schema, as_table(X))
+        return Rows(self._schema, as_table(X), bits)
 
     def _fresh_seed(self, random_state: RandomState) -> int:
         """Each call gets new numbers. A seeded model repeats the whole series of calls."""

@@ -114,7 +114,9 @@ def seed(random_state: RandomState) -> int:
 def array(values: Any) -> np.ndarray:
     """A float32 copy of an array or a tensor."""
     is_tensor = isinstance(values, torch.Tensor)
-    return np.array(values.detach().float().cpu().numpy() if is_tensor else values, np.float32)
+    return np.array(
+        values.detach().float().cpu().numpy() if is_tensor else values, np.float32, order="C"
+    )
 
 
 def savable(value: Any) -> Any:

@@ -80,11 +80,11 @@ class RBM(Undirected):
             )
         return self._chosen(rule) | {"activations": parameters.activations(self.activation)}
 
-    def _untrained(self, means: shapes.Means) -> Machine:
+    def _untrained(self, start: shapes.Start) -> Machine:
         schema, visible = self._schema, self._schema.layer
         size = int(self.n_hidden or defaults.n_hidden(visible.width))
         shapes.check_size(visible.width, size)
-        n_real = int(visible.real_columns.sum()) if self.rule == "pcd" else 0
+        n_real = len(schema.places) - schema.n_discrete if self.rule == "pcd" else 0
         hidden = hidden_layers.layer(
             size, self.hidden, parameters.activations(self.activation)[1], n_real
         )
@@ -92,7 +92,7 @@ class RBM(Undirected):
         if self.mask is not None:
             mask = hidden_layers.checked_mask(self.mask, (len(schema.columns), size))
             mask = mask[schema.place_of_unit][visible.unit_of_column]
-        return shapes.restricted(visible, hidden, means, mask, random.derive(self._seed, "weights"))
+        return shapes.restricted(visible, hidden, start, mask, random.derive(self._seed, "weights"))
 
     @property
     def _n_features_out(self) -> int:

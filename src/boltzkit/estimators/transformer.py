@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from ..data import output
 from ..data.containers import as_table, dense, singles, spans
 from ..data.rows import Rows
+from ..kernels.cpu.replays import MOST_CELLS
 from ..kernels.cpu.survey import survey
 from ..kernels.devices import CPU, upload
 from ..models.machine import States
@@ -21,6 +22,8 @@ from .imputer import Imputer
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
+    _IS_FEED_FORWARD: ClassVar[bool] = True  # Means follow from a whole layer without sampling.
+
     @property
     @abstractmethod
     def _n_features_out(self) -> int: ...
@@ -40,29 +43,45 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
 
     def encode(self, X: Any) -> np.ndarray:
         """The rows as the first layer sees them: scaled, one-hot, and with gaps filled."""
-        rows = self._rows(X)
-        features = collect(len(rows), map(self._filled_features, self._states(rows, clip=True)))
+        features = self._map_states(X, self._filled_features, sparse=False, dtype=np.float32)
         # A chunk that needed no change is a view of the user's own memory.
         return features if features.flags.owndata else features.copy()
-
-    def _states(self, rows: Rows, clip: bool = False) -> Iterator[Tensor]:
-        device = self._bottom.machine.device
-        chunks = rows.chunks(self._widest // 4, clip)
-        return (upload(self._schema.states(codes), device) for codes in chunks)
 
     def _sparse_states(self, rows: Rows) -> Iterator[States] | None:
         if not issparse(rows.table) or self._bottom.machine.device != CPU:
             return None
         return rows.sparse_chunks(2 * max(self.hidden_sizes_) or self._widest)
 
-    def _map_states(
-        self, X: Any, function: Callable[[States], Tensor], sparse: bool = True
-    ) -> np.ndarray:
-        """With `sparse`, the function also takes CSR matrices."""
-        rows = self._rows(X)
-        chunks = (sparse and self._sparse_states(rows)) or self._states(rows, clip=True)
-        dtype = np.float32 if rows.is_single_precision else np.float64
+    @property
+    def _most_replayed(self) -> int:
+        """In rows."""
+        return MOST_CELLS // self._widest if self._bottom.machine.weights.is_cpu else 0
+
+    def _map_codes(
+        self, rows: Rows, function: Callable[[Any], Tensor], name: str | None,
+        cells_a_row: int, dtype: type, sparse: bool,
+    ) -> np.ndarray:  # fmt: skip
+        """Join the function's results for the rows. With `sparse`, it also takes CSR matrices.
+
+        A function that does the same work for all complete rows has a `name`, and may be replayed.
+        """
+        if name and (few := rows.if_few_and_complete(self._most_replayed)) is not None:
+            return self._bottom.replays.run(name, function, dtype, few)
+        chunks = (sparse and self._sparse_states(rows)) or rows.chunks(cells_a_row)
         return collect(len(rows), map(function, chunks), dtype)
+
+    def _map_states(
+        self, X: Any, function: Callable[[States], Tensor], sparse: bool = True,
+        dtype: type | None = None,
+    ) -> np.ndarray:  # fmt: skip
+        rows = self._rows(X, "clip")
+
+        def of_codes(codes: Any) -> Tensor:
+            return function(upload(self._schema.states(codes), self._bottom.machine.device))
+
+        name = function.__name__ if self._IS_FEED_FORWARD else None
+        dtype = dtype or (np.float32 if rows.is_single_precision else np.float64)
+        return self._map_codes(rows, of_codes, name, self._widest // 4, dtype, sparse)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,11 +105,14 @@ class Decoder(Transformer):
             raise ValueError(
                 f"H must have {self._n_features_out} columns of finite numbers, as transform gives."
             )
-        parts = (
-            upload(torch.from_numpy(hidden[span]), device)
-            for span in spans(len(hidden), self._widest // 4 + 1)
-        )
-        codes = (
-            schema.best_codes(schema.summary(*self._visible_means(x)), soft=True) for x in parts
-        )
-        return output.present(schema, collect(len(hidden), codes), soft=True, like=table)
+
+        def decode(part: Tensor) -> np.ndarray:
+            means = self._visible_means(upload(part, device))
+            return schema.best_codes(schema.summary(*means), soft=True)
+
+        if self._IS_FEED_FORWARD and len(hidden) <= self._most_replayed:
+            codes = self._bottom.replays.run("inverse_transform", decode, None, hidden)
+        else:
+            parts = (hidden[span] for span in spans(len(hidden), self._widest // 4 + 1))
+            codes = collect(len(hidden), map(decode, map(torch.from_numpy, parts)))
+        return output.present(schema, codes, soft=True, like=table)

@@ -3,7 +3,6 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,10 +11,12 @@ import torch
 from torch import Tensor
 
 from ..data import output
-from ..data.containers import as_table, holds_sequences, singles
+from ..data.containers import as_table, holds_sequences
+from ..data.rows import Bits
+from ..data.schema import Schema
 from ..data.source import Source
-from ..kernels import random
-from ..kernels.cpu.survey import survey
+from ..kernels import devices, random
+from ..kernels.cpu.replays import MOST_CELLS
 from ..kernels.devices import explaining_memory, upload
 from ..learning import defaults, ranks, tuning
 from ..learning.learner import MachineLearner
@@ -43,8 +44,8 @@ class Undirected(Density):
     settings_: Settings
 
     @abstractmethod
-    def _untrained(self, means: shapes.Means) -> Machine:
-        """A machine for `_schema`, whose visible features have these means."""
+    def _untrained(self, start: shapes.Start) -> Machine:
+        """A machine for `_schema`."""
 
     @abstractmethod
     def _choices(self) -> dict[str, Any]:
@@ -140,27 +141,36 @@ class Undirected(Density):
         n_sweeps = parameters.whole("n_sweeps", n_sweeps, 0)
         counters = random.streams(self._fresh_seed(random_state), len(rows))
 
+        def sweep(codes: Tensor, own: Tensor) -> np.ndarray:
+            start, own = (upload(x, machine.device) for x in (schema.states(codes, own), own))
+            if machine.n_latent or has_gaps(start):  # What the row lacks must first suit it.
+                chains = gibbs.init(machine, start, own, clamp=True)
+                gibbs.burn_in(machine, chains, 50)
+                chains.free = None
+            else:
+                chains = gibbs.start_at(machine, start, own)
+            gibbs.run(machine, chains, n_sweeps)
+            return schema.decode(chains.states[:, : machine.n_visible])
+
         def parts() -> Iterator[np.ndarray]:
             done = 0
             for codes in rows.chunks(self._widest // 4):
-                own, done = counters[done : done + len(codes)], done + len(codes)
-                start, own = (upload(x, machine.device) for x in (schema.states(codes, own), own))
-                if machine.n_latent or has_gaps(start):  # What the row lacks must first suit it.
-                    chains = gibbs.init(machine, start, own, clamp=True)
-                    gibbs.burn_in(machine, chains, 50)
-                    chains.free = None
-                else:
-                    chains = gibbs.start_at(machine, start, own)
-                gibbs.run(machine, chains, n_sweeps)
-                yield schema.decode(chains.states[:, : machine.n_visible])
+                yield sweep(codes, counters[done : (done := done + len(codes))])
 
-        return output.present(schema, collect(len(rows), parts()), like=rows.table)
+        few = rows.if_few_and_complete(self._most_replayed // max(1, n_sweeps))
+        if few is None:
+            codes = collect(len(rows), parts())
+        else:
+            codes = self._bottom.replays.run(
+                f"gibbs {n_sweeps}", sweep, None, few, counters.numpy()
+            )
+        return output.present(schema, codes, like=rows.table)
 
     def _closed_form(
-        self, what: str, X: Any, formula: Callable[[Machine, States], Tensor], sparse: bool = False
+        self, what: str, X: Any, formula: Callable[[Machine, States], Tensor], bits: Bits
     ) -> np.ndarray:
-        """`formula` gives log densities of states. With `sparse`, it also takes CSR matrices."""
-        rows, machine, schema = self._rows(X), self._machine, self._schema
+        """`formula` gives log densities of states. If it takes soft bits, it takes CSR matrices."""
+        rows, machine, schema = self._rows(X, bits), self._machine, self._schema
 
         def of_chunk(codes: Any) -> Tensor:
             if machine.n_latent or has_gaps(codes):
@@ -174,22 +184,20 @@ class Undirected(Density):
                 values if schema.numbers is None else values.cpu() + schema.log_scale(codes, states)
             )
 
-        chunks = sparse and self._has_closed_form and self._sparse_states(rows)
-        return collect(len(rows), map(of_chunk, chunks or rows.chunks(self._widest // 2)), float)
+        # Changing each unit in turn takes room for every weight, for each row.
+        is_light = bits == "soft" or machine.is_lateral
+        name = what if is_light or len(rows) * machine.weights.numel() <= 4 * MOST_CELLS else None
+        return self._map_codes(rows, of_chunk, name, self._widest // 2, float, bits == "soft")
 
     def free_energy(self, X: Any) -> np.ndarray:
         """Minus the unnormalised log-likelihood of each row."""
-        values = self._closed_form("free_energy", X, Machine.log_marginal, sparse=True)
+        values = self._closed_form("free_energy", X, Machine.log_marginal, "soft")
         return np.negative(values, out=values)
 
     def pseudo_log_likelihood(self, X: Any) -> np.ndarray:
         """For each row, the sum over all columns of log p(its value | the other columns)."""
         self._require_discrete("pseudo_log_likelihood")
-        return self._closed_form(
-            "pseudo_log_likelihood",
-            X,
-            lambda machine, states: pseudo.pseudo_log_likelihood(machine, self._whole(states)),
-        )
+        return self._closed_form("pseudo_log_likelihood", X, pseudo.pseudo_log_likelihood, "whole")
 
     def mutation_scores(self, row: Any) -> pd.DataFrame:
         """The change of one row's log-likelihood if a single column took another value.
@@ -206,11 +214,12 @@ class Undirected(Density):
             raise ValueError(f"mutation_scores takes one row, but got {table.shape[0]}.")
 
         def changes(machine: Machine, states: Tensor) -> Tensor:
-            return torch.cat(
-                [x.flatten(1) for x in pseudo.single_changes(machine, self._whole(states))], 1
-            )
+            return torch.cat([x.flatten(1) for x in pseudo.single_changes(machine, states)], 1)
 
-        changed, schema = self._closed_form("mutation_scores", table, changes)[0], self._schema
+        changed, schema = (
+            self._closed_form("mutation_scores", table, changes, "whole")[0],
+            self._schema,
+        )
         names = [column.name for column in schema.modelled]
         if schema.is_uniform:
             return pd.DataFrame(changed.reshape(len(names), -1), names, schema.columns[0].values)
@@ -225,12 +234,6 @@ class Undirected(Density):
                 f"{what} has no closed form for real-valued columns. Use score_samples."
             )
 
-    @staticmethod
-    def _whole(states: Tensor) -> Tensor:
-        if survey(singles(states.cpu().numpy())).has_fractions:
-            raise ValueError("This needs bits, not probabilities. Draw or round them first.")
-        return states
-
     def _public(self, tensor: Tensor) -> np.ndarray:
         """A copy of a tensor over the first layer's features, in the user's column order."""
         order = self._schema.feature_order
@@ -243,12 +246,10 @@ class Undirected(Density):
         if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
             raise ValueError("The parameters must be finite numbers.")
         self._seed = parameters.seed(0 if self.random_state is None else self.random_state)
-        source = self._first_source(np.full((1, n_visible), -1.0 if kind == "spin" else 0.0), None)
-        machine = self._untrained(source.means)
-        machine.weights.copy_(torch.from_numpy(weights))
-        machine.bias.copy_(torch.from_numpy(bias))
-        if machine.mask is not None and machine.weights[~machine.mask].any():
-            raise ValueError("The mask forbids some nonzero weights. Set them to zero.")
-        self._trained, self._history = Trained(machine, self._seed), []
-        self.settings_ = replace(defaults.settings(machine, 1, self._choices()), n_updates=0)
+        self._schema = Schema.of_like_columns("spin" if kind == "spin" else "binary", n_visible)
+        device = devices.resolve(self.device)
+        given = shapes.Given(*(upload(torch.from_numpy(x), device) for x in (weights, bias)))
+        machine = self._untrained(given)
+        self._trained, self._history, self._n_draws = Trained(machine, self._seed), [], 0
+        self.settings_ = defaults.settings(machine, 1, self._choices() | {"n_updates": 0})
         return self

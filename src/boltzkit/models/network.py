@@ -40,6 +40,16 @@ _MODULES: dict[str, Callable[[], nn.Module]] = {
 }
 
 
+def _linear(weights: Tensor, bias: Tensor) -> nn.Linear:
+    """With copies of these. Its constructor would draw weights from PyTorch's global generator."""
+    linear = nn.Linear.__new__(nn.Linear)
+    nn.Module.__init__(linear)
+    linear.in_features, linear.out_features = weights.shape
+    linear.weight = nn.Parameter(weights.T.clone(memory_format=torch.contiguous_format))
+    linear.bias = nn.Parameter(bias.clone())
+    return linear
+
+
 def hidden_activation(machine: Machine, chosen: str | None) -> str:
     return chosen or activation.MEAN_OF[machine.layers[1].blocks[0].name]
 
@@ -70,10 +80,7 @@ class Network:
         """Copies of the layers, ending with the last linear one."""
         modules: list[nn.Module] = []
         for i, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            # Made on no device, so that PyTorch's global generator is left alone.
-            linear = nn.Linear(len(weights), len(bias), device="meta")
-            linear.weight = nn.Parameter(weights.T.contiguous().clone())
-            linear.bias = nn.Parameter(bias.clone())
+            linear = _linear(weights, bias)
             modules += [linear, *(_MODULES[name]() for name in self.activations[i : i + 1])]
         return modules
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +27,14 @@ _ACTIVE_UNITS, _LEAST_ACTIVITY = 32, 0.1
 _START_DEVIATION = 0.01
 
 
+class Given(NamedTuple):
+    weights: Tensor
+    bias: Tensor
+
+
+Start = Means | Given
+
+
 def check_size(n_rows: int, n_columns: int) -> None:
     if n_rows * n_columns > MOST_WEIGHTS:
         raise ValueError(
@@ -34,15 +43,28 @@ def check_size(n_rows: int, n_columns: int) -> None:
         )
 
 
-def _untrained(
-    layers: tuple[Layer, ...], visible: Layer, find_means: Means, mask: Tensor | None, seed: int
+def _with_parameters(
+    layers: tuple[Layer, ...], visible: Layer, given: Given, mask: Tensor | None, precision: Tensor
 ) -> Machine:
-    """Nearly independent units, of which the visible ones have these means."""
+    weights, device = given.weights, given.weights.device
+    mask = None if mask is None else mask.to(device)
+    if mask is not None and weights[~mask].any():
+        raise ValueError("The mask forbids some nonzero weights. Set them to zero.")
+    return Machine(layers, visible.size, weights, given.bias, precision.to(device), mask)
+
+
+def _untrained(
+    layers: tuple[Layer, ...], visible: Layer, start: Start, mask: Tensor | None, seed: int
+) -> Machine:
+    """Nearly independent units whose visible means are found so, or else the given parameters."""
     n_rows, n_columns = layers[0].width, layers[-1].width
     check_size(n_rows, n_columns)
-    units, means = sum(layers[1:], layers[0]), find_means()
+    units = sum(layers[1:], layers[0])
+    if isinstance(start, Given):
+        return _with_parameters(layers, visible, start, mask, units.unit_precisions())
+    means = start()
     check_room("Training", _BYTES_A_WEIGHT * n_rows * n_columns, means.device)
-    precision = units.real_columns.float().to(means.device)
+    precision = units.unit_precisions().to(means.device)
     bias = torch.zeros_like(precision)
     if len(layers) == 2:
         for block, _, columns in layers[1].spans():
@@ -68,13 +90,13 @@ def _untrained(
 
 
 def restricted(
-    visible: Layer, hidden: Layer, means: Means, mask: Tensor | None, seed: int
+    visible: Layer, hidden: Layer, start: Start, mask: Tensor | None, seed: int
 ) -> Machine:
-    return _untrained((visible, hidden), visible, means, mask, seed)
+    return _untrained((visible, hidden), visible, start, mask, seed)
 
 
 def fully_connected(
-    visible: Layer, hidden: Layer, means: Means, mask: Tensor | None, seed: int
+    visible: Layer, hidden: Layer, start: Start, mask: Tensor | None, seed: int
 ) -> Machine:
     """`mask` is over units. No unit is coupled to itself."""
     layer = visible + hidden
@@ -83,7 +105,7 @@ def fully_connected(
     allowed = owner[:, None] != owner
     if mask is not None:
         allowed &= mask[owner[:, None], owner]
-    return _untrained((layer,), visible, means, allowed, seed)
+    return _untrained((layer,), visible, start, allowed, seed)
 
 
 def deep_columns(widths: Sequence[int]) -> list[slice]:

@@ -98,6 +98,13 @@ class Layer:
     def ones(self) -> Tensor:
         return torch.ones(self.width, dtype=torch.float32)
 
+    def unit_precisions(self) -> Tensor:
+        """A new tensor: 1 in the real columns, and 0 in the others."""
+        values = np.zeros(self.width, np.float32)
+        for block, _, columns in self.spans():
+            values[columns] = not block.n_states
+        return torch.from_numpy(values)
+
     def constant(self, name: str, device: torch.device) -> Tensor:
         """One of the tensors above, kept on this device: a CUDA graph cannot upload it."""
         if (name, device) not in self._copies:

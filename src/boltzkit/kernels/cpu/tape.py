@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _READS = {"__bool__", "__float__", "__int__", "__index__", "item", "tolist", "nonzero"}
+_FILLED = {"zeros", "ones", "full"}
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 # Each is also a function of `torch` that can write to `out`, which saves an allocation and a copy.
 _TAKE_OUT = _ARITHMETIC | {
@@ -33,9 +34,13 @@ _thread = _Thread()
 
 def do(function: Callable[..., Any], *arguments: Any) -> None:
     """Call a function that writes to its arguments, now and in each replay."""
-    if _thread.tape is not None:
-        _thread.tape.steps.append(partial(function, *arguments))
+    tape = _thread.tape
+    if tape is None:
+        function(*arguments)
+        return
+    first = len(tape.steps)
     function(*arguments)
+    tape.steps[first:] = [partial(function, *arguments)]  # It repeats any steps of its own.
 
 
 def copy_of(array: np.ndarray) -> np.ndarray:
@@ -82,7 +87,8 @@ class Tape(TorchFunctionMode):
     def recording(self) -> Iterator[None]:
         _thread.tape = self
         try:
-            with self:
+            # Tensors made in inference mode could not be written to outside it.
+            with torch.inference_mode(False), self:
                 yield
         finally:
             _thread.tape = None
@@ -114,7 +120,9 @@ class Tape(TorchFunctionMode):
         results = list(tensors_in(result))
         if "empty" in name or all(x.untyped_storage().data_ptr() in given for x in results):
             return result  # Views need no replay.
-        if name in _TAKE_OUT:
+        if name.removeprefix("new_").removesuffix("_like") in _FILLED and result.numel():
+            self.steps.append(partial(result.fill_, result.flatten()[0].item()))
+        elif name in _TAKE_OUT:
             self.steps.append(partial(getattr(torch, name), *args, **kwargs | {"out": result}))
         else:
             self.steps.append(partial(_refill, results, partial(func, *args, **kwargs)))

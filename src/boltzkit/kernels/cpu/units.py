@@ -63,7 +63,10 @@ def means_or_draws(
     for block in range(len(blocks)):
         kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
         off, shift = np.float32(-1 if kind == SPIN else 0), starts[low] - low
-        for row in range(begin, end):
+        last = end
+        if len(blocks) == 1 and kind <= SPIN and stride and not len(u) and begin < end:
+            high, last = (end - begin) * stride, begin + 1  # Like units: the rows count as one.
+        for row in range(begin, last):
             if kind == CATEGORICAL:
                 field, own = fields[row if stride else 0], u[row] if len(u) else work[:0]
                 for unit in range(low, high):
