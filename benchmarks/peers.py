@@ -12,6 +12,7 @@ from boltzkit.likelihood import partition
 with warnings.catch_warnings(action="ignore"):
     from learnergy.models import bernoulli, deep, gaussian
     from rbms.bernoulli_bernoulli.classes import BBRBM
+    from rbms.io import load_params, save_model
     from rbms.partition_function.ais import compute_partition_function_ais
     from rbms.potts_bernoulli.classes import PBRBM
 
@@ -40,6 +41,12 @@ def rbms_gibbs(model, rows, n_sweeps):
 
 def rbms_anneal(model, n_chains, n_steps):
     return compute_partition_function_ais(n_chains, n_steps, model)
+
+
+def rbms_save_and_load(model, chains, path):
+    path.unlink(missing_ok=True)
+    save_model(path, model, {"visible": chains}, 1, 0.0)
+    return load_params(path, 1, "cpu", torch.float32)
 
 
 def rbms_fit(

@@ -1,6 +1,5 @@
 """The binary RBM."""
 
-import hashlib
 import pickle
 from functools import cache, partial
 
@@ -11,7 +10,6 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.neural_network import BernoulliRBM
 
 import boltzkit
-from boltzkit.atomic import replacing
 
 from . import baselines
 
@@ -135,10 +133,10 @@ def _using(data):
         {"rbms": lambda: peers.rbms_anneal(rbms(), 128, 100)},
     )
     if data.name in ("small", "sparse"):
-        yield from _once_a_model(data, ours, arrays, sklearn, sweep)
+        yield from _once_a_model(data, ours, arrays, sklearn, rbms, sweep)
 
 
-def _once_a_model(data, ours, arrays, sklearn, sweep):
+def _once_a_model(data, ours, arrays, sklearn, rbms, sweep):
     def diagnose():
         """Samples, the chains that time the mixing, their moments and their nearest rows."""
         samples = baselines.repeated(sweep, data.dense[:200], 1000).numpy()
@@ -149,23 +147,22 @@ def _once_a_model(data, ours, arrays, sklearn, sweep):
         (data.folder / "peer").write_bytes(pickle.dumps(sklearn()))
         return pickle.loads((data.folder / "peer").read_bytes())
 
-    def with_guarded_pickle():
-        """With what `save` and `load` promise: no torn file, and no unnoticed damage."""
-        content = pickle.dumps(sklearn())
-        with replacing(data.folder / "peer") as temporary:
-            temporary.write_bytes(hashlib.sha256(content).digest() + content)
-        stored = memoryview((data.folder / "peer").read_bytes())
-        assert hashlib.sha256(stored[32:]).digest() == stored[:32]
-        return pickle.loads(stored[32:])
-
     def save_and_load():
         ours().save(data.folder / "model")
         return boltzkit.load(data.folder / "model")
 
     yield "RBM.diagnose", lambda: ours().diagnose(data.X, n_samples=200), {"torch": diagnose}
     yield "RBM.encode", lambda: ours().encode(data.X), {"numpy": lambda: np.nan_to_num(data.X)}
-    yield "RBM.save and load", save_and_load, {"pickle": with_guarded_pickle}
-    yield "RBM.save and load, beside unguarded work", save_and_load, {"pickle": with_pickle}
+    yield "RBM.save and load", save_and_load, {"pickle": with_pickle}
+    yield (
+        "RBM.save and load, with chains",
+        save_and_load,
+        {
+            "rbms": lambda: peers.rbms_save_and_load(
+                rbms(), data.dense[:64], data.folder / "peer.h5"
+            )
+        },
+    )
     yield (
         "RBM.from_parameters",
         lambda: boltzkit.RBM.from_parameters(*arrays()),
