@@ -13,6 +13,7 @@ from ..kernels.products import product
 from ..models import activation
 from ..models.network import Network
 from . import ranks
+from .errors import compare
 from .loop import Batch, DivergenceError, Measures
 from .optimizers import Optimizer, Rate
 
@@ -80,7 +81,7 @@ class BackpropLearner:
                 values.append(output if kept is None else output * kept)
         self._last = field, targets
         # For every kind of output unit, the loss falls fastest along target - mean.
-        error = torch.sub(targets, self.network.output.mean(field, None)).div_(inputs.shape[0])
+        error = compare(targets, self.network.output.mean(field, None)).values
         for i in reversed(range(n)):
             product(values[i].T, error, out=self._directions[i])
             torch.sum(error, 0, out=self._directions[n + i])

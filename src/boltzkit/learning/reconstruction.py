@@ -1,6 +1,7 @@
 """Learning from reconstruction error (Golovko, Kroshchanka and Treadwell 2016)."""
 
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from ..kernels.products import product
 from ..models import activation
 from ..models.machine import Machine
+from .errors import Errors, compare
 from .loop import Measures
 from .rule import Direction, Rule
 from .settings import Settings
@@ -35,15 +37,20 @@ class Reconstruction(Rule):
     def _activate(self, side: int, field: Tensor) -> Tensor:
         return activation.activate(self.machine, side, self.settings.activations[side], field)
 
-    def _error(self, step: _Step) -> Tensor:
+    def _errors(self, step: _Step) -> Errors:
         """Minus the loss's derivative by the field."""
-        side, _, field, output, target = step
-        machine, name, error = self.machine, self.settings.activations[side], target - output
+        machine, (side, _, field, output, target) = self.machine, step
         if self.settings.rule == "cross_entropy":  # The slope of a layer's own mean cancels.
-            return error
+            return compare(target, output)
+        layer, name = machine.layers[side], self.settings.activations[side]
+        if (slope := activation.slope(layer, name)) is not None:
+            return compare(target, output, slope)
+        values, _, means = compare(target, output)
         if name is None:
-            return machine.layers[side].pull_back(field, machine.precisions[side], output, error)
-        return activation.pull_back(name, field, output, error)
+            values = layer.pull_back(field, machine.precisions[side], output, values)
+        else:
+            values = activation.pull_back(name, field, output, values)
+        return Errors(values, values.sum(0), means)
 
     def _loss(self, step: _Step) -> Tensor:
         machine, (side, _, field, output, target) = self.machine, step
@@ -51,32 +58,32 @@ class Reconstruction(Rule):
             return machine.log_normalisers(side, field) - machine.log_weight(side, target, field)
         return (output - target).square().sum(1) / 2
 
-    def _unroll(self, data: Tensor) -> tuple[list[Tensor], list[_Step]]:
-        """The values of both layers at the start, and the steps from there."""
+    def _unroll(self, data: Tensor) -> list[_Step]:
+        """The first two steps have the data and its hidden activities as their targets."""
         machine, steps = self.machine, []
-        start = [machine.layers[0].features(data), self._activate(1, machine.field(0, data))]
-        values = list(start)
+        values = [machine.layers[0].features(data), self._activate(1, machine.field(0, data))]
         for side in (0, 1) * self.settings.n_sweeps:
             source, target = values[1 - side], values[side]
             field = machine.field_of_features(1 - side, source)
             values[side] = self._activate(side, field)
             steps.append(_Step(side, source, field, values[side], target))
-        return start, steps
+        return steps
 
     def direction(self, data: Tensor, counters: Tensor) -> Direction:
-        (start, steps), weights = self._unroll(data), None
-        sums: list[Any] = [None, None]
+        steps, weights, found = self._unroll(data), None, []
         for step in steps:
-            side, error = step.side, self._error(step).div_(data.shape[0])
-            sums[side] = error.sum(0) if sums[side] is None else error.sum(0) + sums[side]
-            left, right = (step.source, error) if side else (error, step.source)
+            found.append(errors := self._errors(step))
+            left, right = (
+                (step.source, errors.values) if step.side else (errors.values, step.source)
+            )
             weights = product(left.T, right, weights)
         assert weights is not None
-        means = torch.cat([x.sum(0) for x in start]).div_(data.shape[0])
-        return Direction(weights, torch.cat(sums), means, start.__getitem__)
+        bias = torch.cat([reduce(torch.add, (x.sums for x in found[side::2])) for side in (0, 1)])
+        means = torch.cat([x.target_means for x in found[:2]])
+        return Direction(weights, bias, means, lambda side: steps[side].target)
 
     def measure(self, data: Tensor) -> Measures:
         losses = [0.0, 0.0]
-        for step in self._unroll(data)[1]:
+        for step in self._unroll(data):
             losses[step.side] += float(self._loss(step).mean())
         return {"visible_loss": losses[0], "hidden_loss": losses[1], "total_loss": sum(losses)}

@@ -13,6 +13,7 @@ from ..models.machine import Machine
 from ..sampling import ancestral
 from .ascent import Ascent
 from .contrastive import Contrastive, Persistent
+from .errors import compare
 from .gaps import Filler
 from .learner import MachineLearner
 from .loop import Batch, Measures, prefixed
@@ -25,13 +26,13 @@ def delta_rule(machine: Machine, side: int, given: Tensor, target: Tensor) -> Di
         side: machine.layers[side].features(given),
         1 - side: machine.layers[1 - side].features(target),
     }
-    error = (features[1 - side] - machine.mean(1 - side, machine.field(side, given))) / len(given)
-    weights = product(error.T, given) if side else machine.layers[0].correlate(given, error)
-    bias = torch.zeros_like(machine.bias)
-    bias[machine.columns(1 - side)] = error.sum(0)
-    return Direction(
-        weights, bias, torch.cat([features[0].mean(0), features[1].mean(0)]), features.__getitem__
+    error, sums, means = compare(
+        features[1 - side], machine.mean(1 - side, machine.field(side, given), True)
     )
+    weights = product(error.T, given) if side else machine.layers[0].correlate(given, error)
+    own, order = features[side].mean(0), -1 if side else 1
+    bias, means = (torch.cat(x[::order]) for x in ((torch.zeros_like(own), sums), (own, means)))
+    return Direction(weights, bias, means, features.__getitem__)
 
 
 class WakeSleep:

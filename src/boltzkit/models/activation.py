@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..units import FAMILIES, Layer
+from ..units.family import FLAT, Slope
 from .machine import Machine
 
 # The units whose mean is the activation, or comes closest to it.
@@ -32,6 +33,13 @@ def pull_back(name: str, field: Tensor, output: Tensor, error: Tensor) -> Tensor
     if name in ("linear", "relu"):
         return error if name == "linear" else _THRESHOLD(error, output, 0, grad_input=error)
     return _units(name, field.shape[-1]).pull_back(field, None, output, error)
+
+
+def slope(layer: Layer, name: str | None) -> Slope | None:
+    """Of the named function, or else of the units' mean, if it is a polynomial in the output."""
+    if name is not None:
+        return FLAT if name == "linear" else _FAMILY_OF[name].slope if name in _FAMILY_OF else None
+    return layer.blocks[0].slope if len(layer.blocks) == 1 else None
 
 
 def activate(

@@ -13,7 +13,7 @@ from .family import Units
 @dataclass(frozen=True)
 class Binary(Units):
     n_states: int = 2
-    name, kind = "binary", BINARY
+    name, kind, slope = "binary", BINARY, (0.0, 1.0, -1.0)
 
     def log_normaliser(self, field: Tensor, precision: Tensor) -> Tensor:
         return softplus(field, threshold=40)

@@ -6,6 +6,9 @@ from typing import ClassVar
 
 from torch import Tensor
 
+Slope = tuple[float, float, float]  # a + b mean + c mean^2
+FLAT: Slope = (1.0, 0.0, 0.0)
+
 
 @dataclass(frozen=True)
 class Units(ABC):
@@ -19,6 +22,7 @@ class Units(ABC):
 
     name: ClassVar[str]
     kind: ClassVar[int]  # the kernels' code for the type
+    slope: ClassVar[Slope | None] = None  # of the mean by the field, if the mean alone fixes it
 
     @property
     def width(self) -> int:

@@ -12,7 +12,7 @@ from .family import Units
 @dataclass(frozen=True)
 class Spin(Units):
     n_states: int = 2
-    name, kind = "spin", SPIN
+    name, kind, slope = "spin", SPIN, (1.0, 0.0, -1.0)
 
     def nth_state(self, n: Tensor) -> Tensor:
         return 2 * n - 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from .events import Array
 from .functions import Floats
-from .launch import Kernel, count_tasks, inline, share
+from .launch import APART, Kernel, count_tasks, inline, share
 from .simd import LANES, load, splat, store, where, wide_total
 from .tape import do, zeros
 
@@ -84,7 +84,7 @@ def _move(task: int, n_tasks: int, arguments: Any) -> None:
 def move(step: Array, size: Array, weights: Array, offsets: Array, bias: Array) -> None:
     """Move the weights, and take from the biases what that does at the offsets."""
     n_tasks = count_tasks(4 * weights.size, len(weights))
-    absorbed, second = zeros((n_tasks, weights.shape[1]), np.float32), bias[len(weights) :]
+    absorbed, second = zeros((n_tasks, weights.shape[1] + APART), np.float32), bias[len(weights) :]
     _move(n_tasks, (step, size, weights, offsets, bias, absorbed))
     for part in absorbed if len(second) else ():
-        do(np.subtract, second, part, second)
+        do(np.subtract, second, part[:-APART], second)

@@ -33,6 +33,8 @@ _INTERNAL: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
 # Waking a second thread costs about as much as this many multiply-adds.
 _WORK_A_THREAD = 100_000
 
+APART = 32  # cells between the tasks' scratch rows, so that no cache line has two writers
+
 # Only the OpenMP layer shares PyTorch's threads. Two pools would fight over the cores.
 if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
     numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]

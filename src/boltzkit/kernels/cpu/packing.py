@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .blocks import transpose_block
 from .events import TILE, Array
-from .launch import Kernel, count_tasks, routine, share
+from .launch import APART, Kernel, count_tasks, inline, routine, share
 from .simd import LANES, load, store
 from .tape import contiguous
 
@@ -33,12 +33,20 @@ def pack_part(
             )
 
 
+def shares_by_tiles(n_tiles: int, n_tasks: int) -> bool:
+    """Whether tasks can have even shares. Each then reads only the tiles that it packed."""
+    return n_tiles >= 4 * n_tasks
+
+
+_shares_by_tiles = inline(shares_by_tiles)
+
+
 @Kernel
 def _pack(task: int, n_tasks: int, arguments: Any) -> None:
     matrix, transpose, tiles = arguments
-    # Either way a thread reads one stretch of the matrix, which it has just written.
-    begin, end = (0, tiles.shape[1]) if transpose else share(task, n_tasks, tiles.shape[1])
-    first, last = share(task, n_tasks, len(tiles)) if transpose else (0, len(tiles))
+    by_tiles = transpose or _shares_by_tiles(len(tiles), n_tasks)
+    begin, end = (0, tiles.shape[1]) if by_tiles else share(task, n_tasks, tiles.shape[1])
+    first, last = share(task, n_tasks, len(tiles)) if by_tiles else (0, len(tiles))
     pack_part(matrix, transpose, tiles, first, last, begin, end)
 
 
@@ -72,4 +80,4 @@ def _add_transpose(task: int, n_tasks: int, arguments: Any) -> None:
 
 def add_transpose(matrix: Tensor) -> None:
     n_tasks = count_tasks(16 * matrix.numel(), len(matrix))
-    _add_transpose(n_tasks, (matrix.numpy(), np.empty((n_tasks, 2 * LANES**2), np.float32)))
+    _add_transpose(n_tasks, (matrix.numpy(), np.empty((n_tasks, 2 * LANES**2 + APART), np.float32)))

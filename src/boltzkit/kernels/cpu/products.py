@@ -14,7 +14,7 @@ from ..layout import CATEGORICAL, Layout
 from .blocks import BLOCK_COLUMNS, BLOCK_ROWS, multiply_block
 from .events import TILE, Array, add_products, event_buffers, list_active, rows_at_once
 from .launch import Kernel, count_tasks, routine, share
-from .packing import pack
+from .packing import pack, shares_by_tiles
 from .simd import LANES, bits, count_bits, load
 from .tape import contiguous
 
@@ -92,13 +92,15 @@ def project(
 
 @Kernel
 def _fields(task: int, n_tasks: int, arguments: Any) -> None:
-    blocks, starts, states, tiles, bias, afresh, out, columns, amounts, ends = arguments
-    begin, end = share(task, n_tasks, len(states))
+    blocks, starts, states, tiles, bias, afresh, out, by_tiles, columns, amounts, ends = arguments
+    begin, end = (0, len(states)) if by_tiles else share(task, n_tasks, len(states))
+    first, last = share(task, n_tasks, len(tiles)) if by_tiles else (0, len(tiles))
     group, zero = ends.shape[1] - 1, np.int64(0)
     for top in range(begin, end, group):
         project(
             blocks, starts, states, top, min(group, end - top), zero, states.shape[1],
-            tiles, bias, afresh, out, zero, columns[task], amounts[task], ends[task],
+            tiles[first:last], bias[first * TILE : last * TILE], afresh, out, first * TILE,
+            columns[task], amounts[task], ends[task],
         )  # fmt: skip
 
 
@@ -112,8 +114,9 @@ def fields(
     if not n_rows:
         return out
     n_tasks = count_tasks(n_units * out.size // 8, n_rows)
-    group = rows_at_once(n_rows, n_tasks, n_units)
-    arrays = contiguous(states), tiles, start if afresh else out[0], afresh, out
+    by_tiles = 2 * n_rows < out.shape[1] and shares_by_tiles(len(tiles), n_tasks)
+    group = rows_at_once(n_rows, 1 if by_tiles else n_tasks, n_units)
+    arrays = contiguous(states), tiles, start if afresh else out[0], afresh, out, by_tiles
     ends = np.zeros((n_tasks, group + 1), np.int64)
     _fields(n_tasks, (*layout, *arrays, *event_buffers(n_tasks, group * n_units), ends))
     return out

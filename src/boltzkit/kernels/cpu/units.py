@@ -9,7 +9,7 @@ from ..layout import BINARY, CATEGORICAL, GAUSSIAN, RELU, SPIN, Layout
 from . import draws
 from .events import Array
 from .functions import Floats, exp, log, mills_ratio, normal_density
-from .launch import Kernel, count_tasks, inline, routine, share
+from .launch import APART, Kernel, count_tasks, inline, routine, share
 from .simd import LANES, first, leading, load, magnitude, splat, sqrt, store, where, wide_total
 from .tape import contiguous
 
@@ -101,7 +101,7 @@ def _means_or_draws(task: int, n_tasks: int, arguments: Any) -> None:
 
 
 def work_space(n_tasks: int, width: int) -> Array:
-    return np.empty((n_tasks, width + LANES), np.float32)
+    return np.empty((n_tasks, width + LANES + APART), np.float32)
 
 
 def means(layout: Layout, field: Array, precision: Array, in_place: bool = False) -> Array:
