@@ -1,14 +1,18 @@
 """Each command as a whole process, beside the scikit-learn script that it replaces.
 
-These times include start-up, which `--version` and `info` show alone.
+A whole process includes start-up. Each job is timed again "once started", in this process.
 """
 
+import contextlib
+import io
 import os
 import subprocess
 import sys
 from functools import cache, partial
 
 import torch
+
+from boltzkit import cli
 
 # A child starts with its parent's peak memory, so a small process stands between.
 _MEASURED = """
@@ -18,9 +22,8 @@ print(usage.ru_maxrss, file=sys.stderr)
 sys.exit(status != 0)
 """
 _IMPORTS = """
-import pickle, sys, numpy as np, pandas as pd
+import pickle, numpy as np, pandas as pd
 from sklearn.neural_network import BernoulliRBM, MLPClassifier
-path, n_hidden, n_samples = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 def load(name="rbm"): return pickle.load(open(path + name, "rb"))
 def read(): return pd.read_csv(path).to_numpy(np.float32)
 def write(rows): pd.DataFrame(rows).to_csv("peer.csv", index=False)
@@ -39,7 +42,7 @@ model = MLPClassifier((n_hidden,), max_iter=1).fit(X[:, 1:], X[:, 0])
 pickle.dump(model, open(path + "mlp", "wb"))
 """
 _SAMPLES = "m = load(); S = sweeps(m, np.zeros((n_samples, m.n_features_in_), 'f'), 1000); "
-_PICTURE = "import matplotlib.pyplot as plt; plt.imshow(S); plt.savefig('peer.png'); "
+_PICTURE = "import matplotlib.pyplot as plt; plt.imshow(S); plt.savefig('peer.png'); plt.close(); "
 _DEMO = """
 from sklearn.datasets import load_digits
 X = (load_digits().data > 7).astype(np.float32)
@@ -61,14 +64,30 @@ def _python(folder, *arguments):
     return Megabytes(int(done.stderr.split()[-1]) / 1024)
 
 
+def _in_this_process(folder, function, *arguments):
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
+        if status := function(*arguments):
+            raise RuntimeError(f"{arguments} ended with status {status}.")
+
+
 def jobs(data):
+    yield from _jobs(data, is_started=False)
+    for name, ours, theirs in _jobs(data, is_started=True):
+        yield f"{name}, once started", ours, theirs
+
+
+def _jobs(data, is_started):
     def ours(*arguments):
+        if is_started:
+            return _in_this_process(data.folder, cli.run, list(map(str, arguments)))
         return _python(data.folder, "-m", "boltzkit", *arguments)
 
     def theirs(script):
-        return _python(
-            data.folder, "-c", _IMPORTS + script, data.training, data.n_hidden, data.n_few
-        )
+        given = str(data.training), data.n_hidden, data.n_few
+        script = f"path, n_hidden, n_samples = {given}{_IMPORTS}{script}"
+        if is_started:
+            return _in_this_process(data.folder, exec, script, {})
+        return _python(data.folder, "-c", script)
 
     def fit(model="rbm", *options):
         textbook = "--optimizer", "sgd", "--sweeps", 1, "--batch-size", 100, "--updates", 3000
@@ -88,7 +107,7 @@ def jobs(data):
     def script(text):
         return {"sklearn": lambda: (prepare(), theirs(text))[1]}
 
-    if data.name == "small":
+    if data.name == "small" and not is_started:
         yield "command --version", lambda: ours("--version"), script("")
         yield "command info", partial(using, "info", "rbm"), script("print(load())")
         yield "command demo", lambda: ours("demo"), script(_DEMO + _PICTURE)

@@ -83,7 +83,7 @@ class Source:
     def means(self) -> Tensor:
         """Of the features where they are known, with one imagined row so that none is certain."""
         layer, order = self.rows.schema.layer, self.order
-        numbers = order.typical(min(2**16, max(4096, _CELLS_FOR_MEANS // layer.width)))
+        numbers = order.typical(min(2**14, max(4096, _CELLS_FOR_MEANS // layer.width)))
         sums = layer.uniform_mean().double().to(self.device)
         counts = torch.ones_like(sums)
         weight = max(1.0, order.evidence / len(numbers)) if order.weights is not None else 1.0

@@ -23,17 +23,19 @@ class Coupling:
     On the CPU, a row's product has the same bits in any batch.
     """
 
-    def __init__(self, weights: Tensor) -> None:
+    def __init__(self, weights: Tensor, is_symmetric: bool = False) -> None:
+        self._is_symmetric = is_symmetric
         self.weights, self.has_cpu_kernels = weights, suits_kernels(weights)
         self._lateral: tuple[np.ndarray, ...] | None = None
         self._sweeper: Any = None
 
-    def __reduce__(self) -> tuple[type, tuple[Tensor]]:
-        return Coupling, (self.weights,)
+    def __reduce__(self) -> tuple[type, tuple[Tensor, bool]]:
+        return Coupling, (self.weights, self._is_symmetric)
 
     @cached_property
     def _up(self) -> np.ndarray:
-        return pack(self.weights)
+        # In a transpose, each thread packs the rows that it has just written.
+        return pack(self.weights, transpose=self._is_symmetric)
 
     @cached_property
     def _down(self) -> np.ndarray:

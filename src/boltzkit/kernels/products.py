@@ -46,8 +46,7 @@ def correlate(layout: Layout, states: Tensor, right: Tensor) -> Tensor:
 
 
 def add_transpose(matrix: Tensor) -> Tensor:
-    """matrix + matrix.T. The argument may be overwritten."""
+    """matrix + matrix.T."""
     if not (suits_kernels(matrix) and matrix.is_contiguous()):
         return matrix + matrix.T
-    packing.add_transpose(matrix)
-    return matrix
+    return packing.add_transpose(matrix)

@@ -53,8 +53,11 @@ class BackpropLearner:
         # All parameters lie end to end, so that one pass over memory steps them all.
         self.flat = torch.cat([x.flatten() for x in (*network.weights, *network.biases)])
         self.direction = torch.empty_like(self.flat)
-        self.optimizer = Optimizer(self.flat, settings.optimizer, settings.momentum, _EPSILON)
         self._parameters, self._directions = self._parts(self.flat), self._parts(self.direction)
+        sizes = [part.numel() for part in self._parameters]
+        self.optimizer = Optimizer(
+            self.flat, settings.optimizer, settings.momentum, _EPSILON, sizes
+        )
         self.best = self.flat.clone() if held_out else self.flat
         self.record = torch.tensor([math.inf, 0], dtype=torch.float64)  # best loss, measures since
         self._last, self._graphs = (torch.empty(0), torch.empty(0)), Graphs(self.flat.device)
@@ -81,14 +84,15 @@ class BackpropLearner:
                 values.append(output if kept is None else output * kept)
         self._last = field, targets
         # For every kind of output unit, the loss falls fastest along target - mean.
-        error = compare(targets, self.network.output.mean(field, None)).values
+        error, sums, _ = compare(targets, self.network.output.mean(field, None))
+        self._directions[-1].copy_(sums)
         for i in reversed(range(n)):
             product(values[i].T, error, out=self._directions[i])
-            torch.sum(error, 0, out=self._directions[n + i])
             if i:
                 (field, output, kept), error = hidden[i - 1], product(error, self._parameters[i].T)
                 error = error if kept is None else error.mul_(kept)
                 error = activation.pull_back(names[i - 1], field, output, error)
+                torch.sum(error, 0, out=self._directions[n + i - 1])
 
     def _step(self, rate: Rate) -> None:
         self.optimizer.ascend(self.flat, self.direction, rate)

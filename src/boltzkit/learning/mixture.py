@@ -13,7 +13,6 @@ from ..models.mixture import Mixture
 from ..sampling import gibbs
 from ..sampling.annealing import anneal
 from ..units import Layer
-from ..units.categorical import choose
 from .settings import Settings
 
 MOST_COMPONENTS = 32
@@ -55,9 +54,10 @@ def _distances_to_seeds(features: Tensor, n_seeds: int, seed: int) -> Iterator[T
     """Seeds as in k-means++, but with a higher power, to reach small and distant clusters."""
     u = random.uniform(random.streams(seed, 1, device=features.device), n_seeds)[0]
     squares, nearest = features.norm(dim=1).square(), torch.ones_like(features[:, 0])
-    for i in range(n_seeds):
-        row = choose(3 * nearest.clamp(min=1e-6).log(), u[i])
-        distances = torch.addmv(squares + squares[row], features, features[row], alpha=-2)
+    for i, share in enumerate(u.tolist()):
+        totals = nearest.double().clamp_(min=1e-6).pow_(3).cumsum_(0)
+        row = int(torch.searchsorted(totals, share * float(totals[-1])))
+        distances = torch.addmv(squares, features, features[row], alpha=-2).add_(squares[row])
         nearest = torch.minimum(nearest, distances) if i else distances
         yield distances
 

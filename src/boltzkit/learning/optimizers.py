@@ -1,5 +1,8 @@
 """From an ascent direction to a step, for one tensor."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +16,16 @@ _SQUARE_MEMORY = 0.99
 class Optimizer:
     """SGD, or steps scaled by the direction's running root mean square, each with momentum."""
 
-    def __init__(self, like: Tensor, name: str, momentum: float, epsilon: float = 1e-4) -> None:
+    def __init__(
+        self,
+        like: Tensor,
+        name: str,
+        momentum: float,
+        epsilon: float = 1e-4,
+        sizes: Sequence[int] = (),
+    ) -> None:
+        """`sizes` are those of the parameters, if several lie end to end in `like`."""
+        self._edges = np.cumsum([0, *(sizes or [like.numel()])])
         self.momentum, self.epsilon = momentum, epsilon
         # Adam averages directions; the classical form of momentum adds them up.
         self.averages = name == "adam"
@@ -39,7 +51,7 @@ class Optimizer:
 
     def _by_kernel(self, direction: Tensor, out: Tensor, rate: Rate | None) -> Tensor:
         assert self.square is not None
-        constants = self.momentum, self.averages, _SQUARE_MEMORY, self.epsilon
+        constants = self.momentum, self.averages, _SQUARE_MEMORY, self.epsilon, self._edges
         scaled_step(direction, self.count, self.square, self.velocity, out, rate, *constants)
         return out
 

@@ -94,7 +94,7 @@ class Machine:
 
     @cached_property
     def coupling(self) -> Coupling:
-        return Coupling(self.weights)
+        return Coupling(self.weights, self.is_lateral)
 
     @cached_property
     def double(self) -> "Machine":

@@ -63,21 +63,20 @@ def pack(matrix: Tensor, transpose: bool = False) -> Array:
 
 @Kernel
 def _add_transpose(task: int, n_tasks: int, arguments: Any) -> None:
-    matrix, all_blocks = arguments
+    matrix, out, all_blocks = arguments
     size, block = len(matrix), all_blocks[task]
-    for i in range(task * LANES, size, n_tasks * LANES):
-        for j in range(i, size, LANES):
-            height, width = min(LANES, size - i), min(LANES, size - j)
+    begin, end = share(task, n_tasks, size)
+    for i in range(begin, end, LANES):
+        for j in range(0, size, LANES):
+            height, width = min(LANES, end - i), min(LANES, size - j)
             transpose_block(matrix, j * size + i, size, width, height, block, 0, LANES)
-            transpose_block(matrix, i * size + j, size, height, width, block, LANES**2, LANES)
             for k in range(height):
                 at = (i + k) * size + j
-                store(matrix, at, width, load(matrix, at, width) + load(block, k * LANES, LANES))
-            for k in range(width if j > i else 0):
-                at, mirrored = (j + k) * size + i, load(block, (LANES + k) * LANES, LANES)
-                store(matrix, at, height, load(matrix, at, height) + mirrored)
+                store(out, at, width, load(matrix, at, width) + load(block, k * LANES, LANES))
 
 
-def add_transpose(matrix: Tensor) -> None:
-    n_tasks = count_tasks(16 * matrix.numel(), len(matrix))
-    _add_transpose(n_tasks, (matrix.numpy(), np.empty((n_tasks, 2 * LANES**2 + APART), np.float32)))
+def add_transpose(matrix: Tensor) -> Tensor:
+    n_tasks, out = count_tasks(16 * matrix.numel(), len(matrix)), torch.empty_like(matrix)
+    blocks = np.empty((n_tasks, LANES**2 + APART), np.float32)
+    _add_transpose(n_tasks, (matrix.numpy(), out.numpy(), blocks))
+    return out
