@@ -65,9 +65,14 @@ def _python(folder, *arguments):
 
 
 def _in_this_process(folder, function, *arguments):
-    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
-        if status := function(*arguments):
-            raise RuntimeError(f"{arguments} ended with status {status}.")
+    said = io.StringIO()
+    with (
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(said),
+        contextlib.redirect_stderr(said),
+    ):
+        if function(*arguments):
+            raise RuntimeError(said.getvalue())
 
 
 def jobs(data):

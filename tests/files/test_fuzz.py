@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from boltzkit.data.files import read, write
+from boltzkit.data.files import plain, read, write
 
 TABLE = pd.DataFrame({"kind": ["x, y", "z", "z"], "size": [1.5, np.nan, 3], "n": [1, 2, 3]})
 SAMPLES = {
@@ -48,3 +48,51 @@ def test_awkward_text_comes_back(tmp_path, suffix):
         frame = pd.DataFrame(columns).assign(n=[0.5, 1, 2, 3])
         write(frame, path := tmp_path / f"a{suffix}")
         assert_frame_equal(read(path), frame)
+
+
+def outcome(path, **options):
+    try:
+        data = read(path, **options)
+    except ValueError as error:
+        return str(error)
+    frame = pd.DataFrame(data)
+    return type(data), list(frame.columns), list(map(str, frame.dtypes)), frame.to_csv()
+
+
+def test_plain_numbers_are_read_as_they_are_cell_by_cell(tmp_path, monkeypatch):
+    rng, parse_lines, taken = random.Random(0), plain.parse_lines, []
+    kinds = [
+        ["0", "1"],
+        list("0123456789"),
+        ["-1", "+1", "10", "300"],
+        ["0.5", "1.", "-2e-03", ".05"],
+    ]
+    odd = ["007", "-0", "1e400", "9" * 19, "1.234.567", "1.000", "-", "", "1e5", "e", "1 ", "2.0"]
+    as_table = plain.as_table
+    monkeypatch.setattr(plain, "as_table", lambda *x: taken.append(1) or as_table(*x))
+    for _ in range(1200):
+        width, mark = rng.randint(1, 4), rng.choice(",,;\t ")
+        pools = rng.choices(kinds[: rng.randint(1, 4)], k=width)
+        rows = [[rng.choice(pool) for pool in pools] for _ in range(rng.choice([1, 3, 12]))]
+        names = rng.choice(["abcd", "abcd", "0123", "aabc", ["", *"bcd"], ['"a"', *"bcd"], ""])
+        rows[:0] = [list(names[:width])] * bool(names)
+        if rng.random() < 0.4:
+            rng.choice(rows)[rng.randrange(width)] = rng.choice(odd)
+        if rng.random() < 0.15:
+            rows.insert(rng.randrange(len(rows) + 1), rng.choice([[], ["1"], rows[0]]))
+        path = tmp_path / "a.txt"
+        path.write_text("\n".join(map(mark.join, rows)) + rng.choice(["", "\n", "\n\n"]))
+        options = rng.choice([{}, {}, {"ignore": [0]}, {"header": True}, {"header": False}])
+        options = options | {"delimiter": mark}
+        monkeypatch.setattr(plain, "parse_lines", parse_lines)
+        quick = outcome(path, **options)
+        monkeypatch.setattr(plain, "parse_lines", lambda *_: None)
+        assert quick == outcome(path, **options), path.read_text()
+    assert len(taken) > 200
+
+
+def test_plain_numbers_are_written_as_pandas_writes_them():
+    frame = pd.DataFrame({"a": [2**62, -1, 0], "b": [0.1, np.nan, -np.inf], "c": [1e22, 3.0, 1e-7]})
+    for part in (frame, frame[["a"]], frame[["b"]], frame[["a"]].astype(np.uint8)):
+        wanted = part.to_csv(header=False, index=False, na_rep="NA", lineterminator="\n")
+        assert plain.format_lines(part, ",") == wanted

@@ -1,5 +1,6 @@
 """The command line. Commands import the models when they run, so that `--help` is instant."""
 
+import functools
 import gc
 import sys
 import warnings
@@ -38,6 +39,11 @@ def _overview(
         print(__version__ if version else context.get_help())
 
 
+@functools.cache
+def _command() -> Any:
+    return typer.main.get_command(app)
+
+
 def _say(kind: str, message: object) -> None:
     print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
@@ -51,7 +57,7 @@ def run(arguments: list[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
-            return int(app(arguments, prog_name="boltzkit", standalone_mode=False) or 0)
+            return int(_command()(arguments, prog_name="boltzkit", standalone_mode=False) or 0)
         except typer.TyperException as error:
             _say("Error", f"{error.format_message()} See --help.")
             return 2

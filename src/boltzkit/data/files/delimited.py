@@ -7,7 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from boltzkit.data.files.layout import Row
+import numpy as np
+
+from boltzkit.data.files import plain
+from boltzkit.data.files.header import sample_size
+from boltzkit.data.files.layout import Row, find_table
 from boltzkit.data.files.numbers import is_number
 from boltzkit.data.files.options import Options
 from boltzkit.data.files.streams import content_name, read_text
@@ -34,8 +38,26 @@ def read_text_table(path: Path, options: Options) -> Data:
         delimiter = _find_delimiter(lines[start:], Path(content_name(path)).suffix.lower())
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ValueError("The option 'delimiter' takes one character, 'tab' or 'space'.")
-    rows = _split(lines[start:], delimiter, start)
-    return parse_table(rows, replace(options, delimiter=delimiter))
+    lines, options = lines[start:], replace(options, delimiter=delimiter)
+    table = _read_plain(lines[: -1 if lines[-1:] == [""] else None], delimiter, start, options)
+    return parse_table(_split(lines, delimiter, start), options) if table is None else table
+
+
+def _read_plain(lines: list[str], delimiter: str, start: int, options: Options) -> Data | None:
+    """For a first line of names or numbers, above plain numbers."""
+    if (numbers := plain.parse_lines(lines[1:], options)) is None:
+        return None
+    first = _split(lines[:2], delimiter, start)[0].cells
+    if len(first) != numbers.shape[1] or not all(map(str.strip, first)):
+        return None
+    # One row of numbers is enough to show that words above it are names.
+    n_rows = sample_size(len(first)) if any(is_number(cell.strip()) for cell in first) else 1
+    header, _ = find_table(_split(lines[: 1 + n_rows], delimiter, start), options)
+    if header is not None:
+        is_repeated = delimiter.join(first) in lines[1:]
+        return None if is_repeated else plain.as_table(header, numbers, options)
+    top = plain.parse_lines(lines[:1], options)
+    return None if top is None else plain.as_table(None, np.vstack([top, numbers]), options)
 
 
 def encode_text_table(data: Data, name: str) -> bytes:
@@ -51,19 +73,20 @@ def encode_text_table(data: Data, name: str) -> bytes:
     # Quotes keep a mark inside a cell from being taken for the delimiter.
     marks = _MARKS + ("" if len(names) > 1 and name.lower().endswith((".csv", ".tsv")) else " ")
     risky = not set(marks).isdisjoint("".join(texts))
-    return frame.to_csv(
-        sep=_WRITTEN.get(Path(name).suffix.lower(), ","),
+    delimiter = _WRITTEN.get(Path(name).suffix.lower(), ",")
+    body = plain.format_lines(frame, delimiter)
+    text = (frame if body is None else frame[:0]).to_csv(
+        sep=delimiter,
         header=False if bare else names,
         index=False,
         na_rep="NA",
         lineterminator="\n",
         quoting=csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL,
-    ).encode()
+    )
+    return (text + (body or "")).encode()
 
 
 def _find_delimiter(lines: list[str], suffix: str) -> str:
-    from clevercsv import Detector
-
     filled = [line.strip(" ") for line in lines[: 10 * _SAMPLE_LINES] if line.strip()]
     if not filled:
         raise ValueError("The file holds no rows.")
@@ -73,6 +96,12 @@ def _find_delimiter(lines: list[str], suffix: str) -> str:
     # Only double quotes quote here, and nothing escapes. Left in, these marks would make ties.
     sample = re.sub(r"['~`\\]", "", sample)
     promised = suffix in (".csv", ".tsv")
+    marks = [mark for mark in _MARKS + " " * (not promised) if mark in sample]
+    counts = {line.count(marks[0]) for line in sample.splitlines()} if len(marks) == 1 else set()
+    if len(counts) == 1 and '"' not in sample:  # There is nothing to choose.
+        return marks[0]
+    from clevercsv import Detector
+
     dialect = Detector().detect(sample, delimiters=_MARKS if promised else _MARKS + " ")
     if dialect is None:
         raise ValueError("The delimiter is unclear. Set the option 'delimiter'.")

@@ -40,5 +40,11 @@ def parse_numbers(cells: Sequence[str], decimal: str) -> np.ndarray:
         return np.array(plain, dtype=np.int64)
     except (ValueError, OverflowError):
         values = np.array(plain, dtype=np.float64)
-    whole = (np.abs(values) <= 2**53).all() and (values == np.rint(values)).all()
-    return values.astype(np.int64) if whole else values
+    return values.astype(np.int64) if is_whole(values) else values
+
+
+def is_whole(values: np.ndarray) -> np.ndarray:
+    """For each column, whether integers hold it exactly."""
+    if values.dtype.kind == "i":
+        return np.ones(values.shape[1:], bool)
+    return np.asarray(((np.abs(values) <= 2**53) & (values == np.rint(values))).all(0))
