@@ -14,6 +14,7 @@ import pytest
 import torch
 from examples import MODELS, digits, outputs, task
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -115,9 +116,18 @@ def test_sparse_rows_and_single_rows_give_the_same_results(name):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_does_not_hang():
-    fitted_weights()
-    child = multiprocessing.get_context("fork").Process(target=fitted_weights, daemon=True)
+@pytest.mark.parametrize("optimizer", ["sgd", "auto"])
+def test_a_forked_child_goes_on_with_work_that_was_divided_for_threads(optimizer):
+    rows = np.tile(digits()[0][:1000], 8)
+    model = RBM(200, optimizer=optimizer, n_sweeps=1, batch_size=100, random_state=0)
+    twin = clone(model).partial_fit(rows).partial_fit(rows)
+    model.partial_fit(rows)
+
+    def go_on():
+        fitted_weights()
+        np.testing.assert_allclose(model.partial_fit(rows).weights_, twin.weights_, atol=0.05)
+
+    child = multiprocessing.get_context("fork").Process(target=go_on, daemon=True)
     child.start()
     child.join(120)
     child.kill()

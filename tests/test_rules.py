@@ -10,12 +10,13 @@ from examples import SHAPES, digits, machine, normal
 from oracle import Law, lattice, numerical_gradient
 from scipy.special import expit, logsumexp
 
-from boltzkit import DBN, RBM, BoltzmannMachine
+from boltzkit import DBM, DBN, RBM, BoltzmannMachine
 from boltzkit.kernels import random
 from boltzkit.learning import defaults
 from boltzkit.learning.ascent import Ascent
 from boltzkit.learning.backprop import Backprop, BackpropLearner
 from boltzkit.learning.contrastive import Contrastive, Exact, Persistent
+from boltzkit.learning.errors import compare
 from boltzkit.learning.loop import Batch
 from boltzkit.learning.mixture import fit_to_rows
 from boltzkit.learning.mode_weights import rebalance
@@ -26,7 +27,8 @@ from boltzkit.learning.reconstruction import Reconstruction
 from boltzkit.learning.rule import Direction
 from boltzkit.models.network import Network
 from boltzkit.models.shapes import fix_gauge
-from boltzkit.units import Binary, Categorical, Gaussian, Layer
+from boltzkit.units import Binary, Categorical, Gaussian, Layer, Spin
+from boltzkit.units.family import FLAT
 
 
 def settings(model, **chosen):
@@ -98,6 +100,38 @@ def test_variance_gradient():
         direction.weights, direction.bias, direction.squares
     )
     np.testing.assert_allclose(got, numerical_gradient(narrowed, np.zeros(2)), atol=1e-4)
+
+
+def test_a_deep_machine_learns_the_variances_of_its_real_columns():
+    rng = np.random.default_rng(0)
+    X = np.sign(rng.normal(size=(500, 1))) + 0.2 * rng.normal(size=(500, 4))
+    samples = DBM((8, 4), n_updates=1500, random_state=0).fit(X).sample(500, n_sweeps=100)
+    assert np.median(abs(abs(samples) - 1)) < 0.2
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
+@pytest.mark.parametrize("masked", [False, True])
+def test_no_steps_take_real_weights_past_the_edge(shape, masked):
+    model = machine([[Binary(2), Gaussian(shape[0])], [Binary(1), Gaussian(shape[1])]], scale=0.05)
+    if masked:
+        model.mask = normal(5, *model.weights.shape) > -0.5
+        model.weights *= model.mask
+    ascent, reached = Ascent(model, settings(model, optimizer="sgd"), 0), []
+    for number in range(150):
+        push = normal(0, *model.weights.shape) + normal(number, *model.weights.shape)
+        zeros = torch.zeros(2, len(model.bias))
+        ascent.apply(number, Direction(push, *zeros, None), 3.0)
+        reached.append(torch.linalg.matrix_norm(model.weights[2:, 1:] / 1.5**0.5, 2))
+    assert 0.99 < max(reached) < 0.9991
+
+
+@pytest.mark.parametrize("slope", [FLAT, Binary.slope, Spin.slope])
+@pytest.mark.parametrize("shape", [(1, 1), (13, 37), (100, 620)])
+def test_errors_by_the_kernel_and_by_pytorch(shape, slope):
+    target, output = normal(0, *shape), normal(1, *shape).tanh()
+    pairs = (compare(target.to(x), output.to(x), slope) for x in (torch.float32, torch.float64))
+    for got, wanted in zip(*pairs, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5)
 
 
 ACTIVATIONS = {

@@ -6,9 +6,12 @@ Nothing in a file names code to run: the tree can only call for records that the
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
-from operator import attrgetter
+from functools import reduce
+from itertools import repeat
+from operator import attrgetter, is_
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +24,7 @@ from torch import Tensor
 from . import __version__
 from .atomic import replacing
 
-FORMAT_VERSION = 2  # It reads format 1 as it stands: 2 added "records".
+FORMAT_VERSION = 2  # Format 1 has no "records", and a SHA-256 in place of the CRC.
 _KEY = "boltzkit"
 _AS_THEY_ARE = {str, int, float, bool, type(None)}
 
@@ -46,6 +49,8 @@ def _encode(
             for key, item in items
         }
 
+    if type(value) is list and set(map(type, value)) <= _AS_THEY_ARE:
+        return value
     if type(value) in names:
         own = each((field.name, getattr(value, field.name)) for field in fields(value))
         return {"record": names[type(value)], "fields": own}
@@ -64,10 +69,8 @@ def _encode(
         return seen[id(value)]
     if isinstance(value, list) and len(value) > 1 and _are_like_records(value, names):
         by_field = ((x.name, list(map(attrgetter(x.name), value))) for x in fields(value[0]))
-        own = each((name, x[:1] if len(set(map(id, x))) == 1 else x) for name, x in by_field)
+        own = each((name, x[:1] if all(map(is_, x, repeat(x[0]))) else x) for name, x in by_field)
         return {"records": names[type(value[0])], "count": len(value), "fields": own}
-    if isinstance(value, list) and set(map(type, value)) <= _AS_THEY_ARE:
-        return value
     if isinstance(value, list):
         return list(each(enumerate(value)).values())
     if isinstance(value, tuple):
@@ -82,7 +85,8 @@ def _decode(node: Any, tensors: dict[str, Tensor], records: Records) -> Any:
     if type(node) in _AS_THEY_ARE:
         return node
     if isinstance(node, list):
-        return [x if type(x) in _AS_THEY_ARE else _decode(x, tensors, records) for x in node]
+        is_plain = set(map(type, node)) <= _AS_THEY_ARE
+        return node if is_plain else [_decode(item, tensors, records) for item in node]
     match node:
         case {"tensor": name}:
             return tensors[name]
@@ -100,12 +104,22 @@ def _decode(node: Any, tensors: dict[str, Tensor], records: Records) -> Any:
     return node
 
 
-def _checksum(tree: Any, tensors: Arrays) -> str:
-    digest = hashlib.sha256(json.dumps(tree).encode())
-    for name, array in sorted(tensors.items()):
-        digest.update(f"{name} torch.{array.dtype.name} {array.shape}".encode())
-        digest.update(array.ravel().data)
-    return digest.hexdigest()
+def _checked_bytes(tree: Any, arrays: Arrays) -> Iterator[Any]:
+    yield json.dumps(tree).encode()
+    for name, array in sorted(arrays.items()):
+        yield f"{name} torch.{array.dtype.name} {array.shape}".encode()
+        yield array.ravel().data
+
+
+def _crc(parts: Iterator[Any]) -> int:
+    return reduce(lambda crc, part: zlib.crc32(part, crc), parts, 0)
+
+
+def _is_whole(header: dict[str, Any], arrays: Arrays) -> bool:
+    parts = _checked_bytes(header["content"], arrays)
+    if header["format"] == 1:
+        return bool(header["sha256"] == hashlib.sha256(b"".join(parts)).hexdigest())
+    return bool(header["crc32"] == _crc(parts))
 
 
 def write(path: FilePath, content: dict[str, Any], records: Records) -> None:
@@ -116,7 +130,7 @@ def write(path: FilePath, content: dict[str, Any], records: Records) -> None:
     header = {
         "format": FORMAT_VERSION,
         "written_by": __version__,
-        "sha256": _checksum(tree, tensors),
+        "crc32": _crc(_checked_bytes(tree, tensors)),
         "content": tree,
     }
     data = safetensors.numpy.save(tensors, {_KEY: json.dumps(header)})
@@ -132,7 +146,7 @@ def read(path: FilePath, records: Records) -> dict[str, Any]:
             header = json.loads((file.metadata() or {})[_KEY])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         newer = header["format"] > FORMAT_VERSION
-        if not newer and header["sha256"] == _checksum(header["content"], arrays):
+        if not newer and _is_whole(header, arrays):
             tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
             return {key: _decode(x, tensors, records) for key, x in header["content"].items()}
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError):

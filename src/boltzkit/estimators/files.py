@@ -88,4 +88,5 @@ def load(path: storage.FilePath, device: str | torch.device | None = None) -> An
             devices.resolve(device := model.device)
         except ValueError:
             device = "auto"
-    return model.to(device)
+    model.device = device
+    return model if devices.resolve(device) == devices.CPU else model.to(device)

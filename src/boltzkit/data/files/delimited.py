@@ -91,8 +91,9 @@ def _find_delimiter(lines: list[str], suffix: str) -> str:
     if not filled:
         raise ValueError("The file holds no rows.")
     count = min(_SAMPLE_LINES, max(10, _SAMPLE_SIZE // len(filled[-1])))
-    # Padding would look like a delimiter of its own.
-    sample = re.sub(f" *([{_MARKS} ]) *", r"\1", "\n".join(filled[:count]) + "\n")
+    sample = "\n".join(filled[:count]) + "\n"
+    if " " in sample:  # Padding would look like a delimiter of its own.
+        sample = re.sub(f" *([{_MARKS} ]) *", r"\1", sample)
     # Only double quotes quote here, and nothing escapes. Left in, these marks would make ties.
     sample = re.sub(r"['~`\\]", "", sample)
     promised = suffix in (".csv", ".tsv")
