@@ -95,4 +95,4 @@ def test_plain_numbers_are_written_as_pandas_writes_them():
     frame = pd.DataFrame({"a": [2**62, -1, 0], "b": [0.1, np.nan, -np.inf], "c": [1e22, 3.0, 1e-7]})
     for part in (frame, frame[["a"]], frame[["b"]], frame[["a"]].astype(np.uint8)):
         wanted = part.to_csv(header=False, index=False, na_rep="NA", lineterminator="\n")
-        assert plain.format_lines(part, ",") == wanted
+        assert b"".join(plain.format_lines(part, ",")).decode() == wanted

@@ -15,6 +15,7 @@ Table = Any  # a 2-D array, a CSR matrix or a data frame
 
 MOST_COLUMNS = 2**21
 _CELLS_AT_ONCE = 2**20
+_CELLS_FOR_THREADS = 2**15
 _GATHERED_BY_TORCH = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -109,7 +110,8 @@ def stacked(top: Any, bottom: Any) -> Any:
 
 def take(table: Table, rows: slice | np.ndarray) -> Table:
     if isinstance(table, np.ndarray) and not isinstance(rows, slice) and table.flags.c_contiguous:
-        if table.dtype in _GATHERED_BY_TORCH and table.flags.writeable:  # on all threads
+        is_large = len(rows) * table.shape[1] > _CELLS_FOR_THREADS
+        if is_large and table.dtype in _GATHERED_BY_TORCH and table.flags.writeable:
             return torch.from_numpy(table).index_select(0, torch.from_numpy(rows)).numpy()
         return np.asarray(table).take(rows, 0)  # several times faster than indexing
     return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]

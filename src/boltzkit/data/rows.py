@@ -50,10 +50,17 @@ class Rows:
         self.has_fractions |= checked.has_fractions
         return checked
 
+    def _checked_parts(self, cells_a_row: int) -> Iterator[Checked]:
+        for span in spans(len(self), max(cells_a_row, self.schema.layer.width)):
+            yield self._checked(self.codes(span))
+
     def chunks(self, cells_a_row: int) -> Iterator[Tensor]:
         """Checked float codes of consecutive rows, for work that needs this much room a row."""
-        for span in spans(len(self), max(cells_a_row, self.schema.layer.width)):
-            yield torch.from_numpy(self._checked(self.codes(span)).codes)
+        return (torch.from_numpy(part.codes) for part in self._checked_parts(cells_a_row))
+
+    def check(self) -> None:
+        """Refuse any bad row now."""
+        self._is_complete = not sum(part.has_gaps for part in self._checked_parts(1))
 
     def if_few_and_complete(self, most: int) -> np.ndarray | None:
         """All the checked codes."""

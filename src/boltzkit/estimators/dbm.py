@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -41,6 +41,8 @@ class DBM(Undirected):
     hidden: str = "auto"
     pretrain: bool = False
     rule: str | Sequence[str] = "pcd"
+
+    _ROOM: ClassVar[float] = 4  # for the fields, means and clamps of mean-field inference
 
     def _hidden_layers(self) -> list[Layer]:
         kind = parameters.one_of("hidden", self.hidden, ("auto", "binary", "spin"))

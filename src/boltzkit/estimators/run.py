@@ -51,7 +51,8 @@ class Run:
         if done:
             saved = self.journal.states[stage.name][ranks.mine()]
             for name, tensor in stage.learner.state().items():
-                if name in saved:  # Format 1 has no decomposition of the real units' weights.
+                # Format 1 has no decomposition of the real units' weights. It is made afresh.
+                if name in saved or ".pairs." not in name:
                     tensor.copy_(saved[name])
             stage.learner.restored()
         history = self.journal.history  # It may have run ahead of the saved state.

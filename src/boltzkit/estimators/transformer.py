@@ -23,6 +23,7 @@ from .imputer import Imputer
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
     _IS_FEED_FORWARD: ClassVar[bool] = True  # Means follow from a whole layer without sampling.
+    _ROOM: ClassVar[float] = 0.25  # that a row's means need, in units of `_widest`
 
     @property
     @abstractmethod
@@ -81,7 +82,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
 
         name = function.__name__ if self._IS_FEED_FORWARD else None
         dtype = dtype or (np.float32 if rows.is_single_precision else np.float64)
-        return self._map_codes(rows, of_codes, name, self._widest // 4, dtype, sparse)
+        return self._map_codes(rows, of_codes, name, int(self._widest * self._ROOM), dtype, sparse)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -113,6 +114,8 @@ class Decoder(Transformer):
         if self._IS_FEED_FORWARD and len(hidden) <= self._most_replayed:
             codes = self._bottom.replays.run("inverse_transform", decode, None, hidden)
         else:
-            parts = (hidden[span] for span in spans(len(hidden), self._widest // 4 + 1))
+            parts = (
+                hidden[span] for span in spans(len(hidden), int(self._widest * self._ROOM) + 1)
+            )
             codes = collect(len(hidden), map(decode, map(torch.from_numpy, parts)))
         return output.present(schema, codes, soft=True, like=table)

@@ -97,8 +97,7 @@ class Undirected(Density):
             self._learner: MachineLearner = fresh._learner
             return self
         rows = self._rows(X)
-        for _ in rows.chunks(1):  # Refuse bad rows before any of them changes the model.
-            pass
+        rows.check()  # before any of them changes the model
         order = self._order(len(rows), sample_weight, len(self._history))
         try:
             self._one_pass(Source(rows, order, self._machine.device))
@@ -155,7 +154,8 @@ class Undirected(Density):
         def parts() -> Iterator[np.ndarray]:
             done = 0
             for codes in rows.chunks(self._widest // 4):
-                yield sweep(codes, counters[done : (done := done + len(codes))])
+                yield sweep(codes, counters[done : done + len(codes)])
+                done += len(codes)
 
         few = rows.if_few_and_complete(self._most_replayed // max(1, n_sweeps))
         if few is None:
@@ -216,10 +216,8 @@ class Undirected(Density):
         def changes(machine: Machine, states: Tensor) -> Tensor:
             return torch.cat([x.flatten(1) for x in pseudo.single_changes(machine, states)], 1)
 
-        changed, schema = (
-            self._closed_form("mutation_scores", table, changes, "whole")[0],
-            self._schema,
-        )
+        changed = self._closed_form("mutation_scores", table, changes, "whole")[0]
+        schema = self._schema
         names = [column.name for column in schema.modelled]
         if schema.is_uniform:
             return pd.DataFrame(changed.reshape(len(names), -1), names, schema.columns[0].values)

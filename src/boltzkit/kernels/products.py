@@ -12,6 +12,7 @@ from .cpu import packing, products
 from .layout import Layout, plain_layout
 
 _FEWEST_ROWS, _LEAST_WORK = 8, 2**19  # below these, packing a matrix costs more than it saves
+_SMALL_RESULT = 2048  # in cells; each packed value is then used only a few times
 
 
 def suits_kernels(tensor: Tensor) -> bool:
@@ -26,7 +27,8 @@ def product(
     A matrix `start` is added to in place. It and `out` must be contiguous.
     """
     n_rows, in_place = left.shape[0], start is not None and start.ndim == 2
-    if n_rows < _FEWEST_ROWS or n_rows * right.numel() < _LEAST_WORK or not suits_kernels(left):
+    least = _LEAST_WORK if n_rows * right.shape[1] >= _SMALL_RESULT else 8 * _LEAST_WORK
+    if n_rows < _FEWEST_ROWS or n_rows * right.numel() < least or not suits_kernels(left):
         if start is None:
             return torch.mm(left, right, out=out)
         return torch.addmm(start, left, right, out=start if in_place else out)

@@ -83,7 +83,7 @@ def encode_text_table(data: Data, name: str) -> bytes:
         lineterminator="\n",
         quoting=csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL,
     )
-    return (text + (body or "")).encode()
+    return b"".join([text.encode(), *(body or ())])
 
 
 def _find_delimiter(lines: list[str], suffix: str) -> str:

@@ -68,7 +68,7 @@ def as_table(header: list[str] | None, numbers: np.ndarray, options: Options) ->
     return frame.astype(dict.fromkeys(whole, np.int64)) if whole else frame
 
 
-def format_lines(frame: pd.DataFrame, delimiter: str) -> str | None:
+def format_lines(frame: pd.DataFrame, delimiter: str) -> list[bytes] | None:
     """Return what pandas would write for the rows, in half its time."""
     if not all(
         isinstance(x, np.dtype) and (x.kind in "iu" or x == np.float64) for x in set(frame.dtypes)
@@ -76,4 +76,4 @@ def format_lines(frame: pd.DataFrame, delimiter: str) -> str | None:
         return None
     line = delimiter.join(["%r"] * frame.shape[1]) + "\n"
     rows = frame.to_numpy(None if len(set(frame.dtypes)) == 1 else object)
-    return "".join([line % tuple(row.tolist()) for row in rows]).replace("nan", "NA")
+    return [(line % tuple(row.tolist())).replace("nan", "NA").encode() for row in rows]

@@ -62,7 +62,7 @@ def zeros(shape: Any, dtype: type) -> np.ndarray:
 
 def as_cell(number: float | Tensor) -> np.ndarray:
     """A float32 array of one value. A tensor's is a view, from which a replay reads anew."""
-    return number.numpy().reshape(1) if isinstance(number, Tensor) else np.float32([number])  # type: ignore[arg-type,return-value]
+    return np.asarray(number.numpy() if isinstance(number, Tensor) else number, np.float32).ravel()
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -76,6 +76,31 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 def _refill(results: list[Tensor], compute: Callable[[], Any]) -> None:
     for result, fresh in zip(results, tensors_in(compute()), strict=True):
         result.copy_(fresh)
+
+
+def _depends_on_values(name: str, args: Any) -> bool:
+    if name == "__getitem__":
+        return any(index.dtype == torch.bool for index in tensors_in(args[1]))
+    return name in _READS
+
+
+def _step_for(func: Any, args: Any, kwargs: Any, result: Any) -> Callable[[], Any] | None:
+    """What writes this call's result again. A view, or anything but a tensor, needs nothing."""
+    name, results = func.__name__, list(tensors_in(result))
+    if name.rstrip("_") in _ARITHMETIC and result.is_floating_point():
+        # PyTorch would make a tensor of a number anew in each replay.
+        args = [x if isinstance(x, Tensor) else result.new_tensor(x) for x in args]
+    is_in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+    if is_in_place or any(x is result for x in tensors_in([*kwargs.values()])):
+        return partial(func, *args, **kwargs)
+    given = {x.untyped_storage().data_ptr() for x in tensors_in(args)}
+    if "empty" in name or all(x.untyped_storage().data_ptr() in given for x in results):
+        return None
+    if name.removeprefix("new_").removesuffix("_like") in _FILLED and result.numel():
+        return partial(result.fill_, result.flatten()[0].item())
+    if name in _TAKE_OUT:
+        return partial(getattr(torch, name), *args, **kwargs | {"out": result})
+    return partial(_refill, results, partial(func, *args, **kwargs))
 
 
 class Tape(TorchFunctionMode):
@@ -98,32 +123,10 @@ class Tape(TorchFunctionMode):
             step()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = func.__name__, kwargs or {}
+        kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        is_masked = name == "__getitem__" and any(
-            x.dtype == torch.bool for x in tensors_in(args[1])
-        )
-        if name in _READS or is_masked:
+        if _depends_on_values(func.__name__, args):
             self.is_sound = False
-        if name.rstrip("_") in _ARITHMETIC and result.is_floating_point():
-            # PyTorch would make a tensor of a number anew in each replay.
-            args = [x if isinstance(x, Tensor) else result.new_tensor(x) for x in args]
-        is_in_place = name.endswith("_") and not name.endswith("__")
-        if (
-            is_in_place
-            or name == "__setitem__"
-            or any(x is result for x in tensors_in([*kwargs.values()]))
-        ):
-            self.steps.append(partial(func, *args, **kwargs))
-            return result
-        given = {x.untyped_storage().data_ptr() for x in tensors_in(args)}
-        results = list(tensors_in(result))
-        if "empty" in name or all(x.untyped_storage().data_ptr() in given for x in results):
-            return result  # Views need no replay.
-        if name.removeprefix("new_").removesuffix("_like") in _FILLED and result.numel():
-            self.steps.append(partial(result.fill_, result.flatten()[0].item()))
-        elif name in _TAKE_OUT:
-            self.steps.append(partial(getattr(torch, name), *args, **kwargs | {"out": result}))
-        else:
-            self.steps.append(partial(_refill, results, partial(func, *args, **kwargs)))
+        elif (step := _step_for(func, args, kwargs, result)) is not None:
+            self.steps.append(step)
         return result
