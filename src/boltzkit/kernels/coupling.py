@@ -90,7 +90,7 @@ class Coupling:
         )  # fmt: skip
         if one_layer:
             self._lateral = self._lateral or lateral.prepare(self.weights, layout.starts)
-            lateral.sweep_lateral(n_tasks, (*self._lateral, *work))
+            lateral.sweep(n_tasks, self._lateral, work)
         else:
             sweep.sweep_layers(n_tasks, tuple(work))
         random.advance(counters, n_sweeps)

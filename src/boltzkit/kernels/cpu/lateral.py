@@ -16,9 +16,9 @@ from .functions import log
 from .job import REFRESH, Job, project_logits, publish
 from .launch import Kernel, count_tasks, inline, share
 from .random import key_at, uniforms
-from .simd import LANES, bits, first, load, store
+from .simd import LANES, bits, first, load, splat, store
 
-_CHAINS_AT_ONCE = 64
+_CHAINS_AT_ONCE, _FIELDS_IN_L1 = 64, 4096
 
 
 @Kernel
@@ -71,34 +71,65 @@ def _redraw_category(
 
 
 @inline
+def _list_options(
+    job: Job, chain: int, unit: int, left: int, off: Any, sweep: int, base: Array, options: Array
+) -> None:
+    """For sixteen units: the field above which each is on, and its change if it is and if not."""
+    u = uniforms(key_at(job.counters[chain], sweep), unit)
+    threshold, state = log(u / (1 - u)) / (1 - off), load(job.states[chain], unit, left)
+    free = splat(1)
+    if len(job.betas):
+        hot = load(base, job.starts[unit], left)
+        threshold = hot + (threshold - hot) / annealing.beta_of(job, chain, sweep)
+    if len(job.free):
+        free = load(job.free[chain], unit, left)
+    store(options, 0, LANES, threshold)
+    store(options, LANES, LANES, (1 - state) * free)
+    store(options, 2 * LANES, LANES, (off - state) * free)
+
+
+@inline
 def _redraw_two_valued(
-    job: Job, chain: int, block: int, key: Any, beta: Any, base: Array, work: Array,
-    couplings: Array, n_runs: Array, runs: Array,
+    job: Job, task: int, top: int, begin: int, end: int, block: int, sweep: int,
+    couplings: Array, n_runs: Array, runs: Array, options: Array,
 ) -> None:  # fmt: skip
-    state, field = job.states[chain], job.fields[chain]
+    """The chains that change a unit are listed first: a branch for each would stall the core."""
     low, high = job.blocks[block, 1], job.blocks[block, 2]
     off = np.float32(-1 if job.blocks[block, 0] == SPIN else 0)
-    # The fields that would turn each unit on do not depend on the state: vectorise them.
-    for unit in range(low, high, LANES):
-        u = uniforms(key, unit)
-        store(work, unit - low, LANES, log(u / (1 - u)) / (1 - off))
-    for unit in range(low, high):
-        at = job.starts[unit]
-        x = field[at] if beta == 1 else base[at] + beta * (field[at] - base[at])
-        change = (np.float32(1) if x > work[unit - low] else off) - state[unit]
-        if change != 0 and (len(job.free) == 0 or job.free[chain, unit] != 0):
-            state[unit] += change
-            row = couplings[at]
+    movers, changes, stride = job.columns[task], job.amounts[task], job.fields.shape[1]
+    for lead in range(low, high, LANES):
+        for chain in range(begin, end):
+            base = job.base[job.components[task, chain - top]]
+            _list_options(job, chain, lead, high - lead, off, sweep, base, options[chain - begin])
+        for lane in range(np.uint64(min(LANES, high - lead))):
+            unit, count = np.uint64(lead) + lane, np.uint64(0)
+            at = np.uint64(job.starts[unit])
+            for chain in range(np.uint64(begin), np.uint64(end)):
+                own = options[chain - np.uint64(begin)]
+                is_on = job.fields[chain, at] > own[lane]
+                change = own[lane + np.uint64(LANES) * (np.uint64(2) - np.uint64(is_on))]
+                job.states[chain, unit] += change
+                movers[count], changes[count] = chain, change
+                count += np.uint64(change != 0)
             for run in range(n_runs[unit]):
-                for j in range(runs[unit, run, 0], runs[unit, run, 1], LANES):
-                    moved = load(field, j, LANES) + change * load(row, j, LANES)
-                    store(field, j, LANES, moved)
+                first_column, end_column = runs[unit, run, 0], runs[unit, run, 1]
+                for k in range(count):
+                    row, amount = movers[k] * stride, splat(changes[k])
+                    for j in range(first_column, end_column, LANES):
+                        moved = load(job.fields, row + j, LANES)
+                        store(
+                            job.fields,
+                            row + j,
+                            LANES,
+                            moved + amount * load(couplings[at], j, LANES),
+                        )
 
 
 @Kernel
-def sweep_lateral(task: int, n_tasks: int, arguments: Any) -> None:
-    couplings, n_runs, runs = arguments[:3]
-    job = Job(*arguments[3:])
+def _sweep_lateral(task: int, n_tasks: int, arguments: Any) -> None:
+    couplings, n_runs, runs, options = arguments[:4]
+    job = Job(*arguments[4:])
+    together = max(1, min(_CHAINS_AT_ONCE, _FIELDS_IN_L1 // job.fields.shape[1]))
     blocks, starts, work, components = job.blocks, job.starts, job.work[task], job.components[task]
     annealed, side = len(job.betas) > 0, np.int64(0)
     begin, end = share(task, n_tasks, len(job.states))
@@ -116,28 +147,26 @@ def sweep_lateral(task: int, n_tasks: int, arguments: Any) -> None:
                     twice += annealing.dot(blocks, starts, state, job.edges, job.bias)
                     components[chain - top] = annealing.step(job, chain, sweep, twice / 2, work)
             for block in range(len(blocks)):
-                categorical = blocks[block, 0] == CATEGORICAL
-                low = blocks[block, 1]
-                for unit in range(low, blocks[block, 2] if categorical else low + 1):
+                if blocks[block, 0] != CATEGORICAL:
+                    for lead in range(top, top + n_chains, together):
+                        stop = min(lead + together, top + n_chains)
+                        _redraw_two_valued(
+                            job, task, top, lead, stop, block, sweep,
+                            couplings, n_runs, runs, options[task],
+                        )  # fmt: skip
+                    continue
+                for unit in range(blocks[block, 1], blocks[block, 2]):
+                    mine = runs[unit][: n_runs[unit]]
                     for chain in range(top, top + n_chains):
                         key = key_at(job.counters[chain], sweep)
                         beta = annealing.beta_of(job, chain, sweep) if annealed else np.float32(1)
                         base = job.base[components[chain - top]]
-                        if not categorical:
-                            _redraw_two_valued(
-                                job,
-                                chain,
-                                block,
-                                key,
-                                beta,
-                                base,
-                                work,
-                                couplings,
-                                n_runs,
-                                runs,
-                            )
-                        elif len(job.free) == 0 or job.free[chain, unit] != 0:
-                            mine = runs[unit][: n_runs[unit]]
+                        if len(job.free) == 0 or job.free[chain, unit] != 0:
                             _redraw_category(
                                 job, chain, unit, key, beta, base, work, couplings, mine
                             )
+
+
+def sweep(n_tasks: int, prepared: tuple[Array, ...], job: Job) -> None:
+    options = np.empty((n_tasks, _CHAINS_AT_ONCE + 1, 3 * LANES), np.float32)
+    _sweep_lateral(n_tasks, (*prepared, options, *job))
