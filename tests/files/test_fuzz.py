@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from boltzkit.data.files import plain, read, write
+from boltzkit.data.files import bulk, header, read, write
 
 TABLE = pd.DataFrame({"kind": ["x, y", "z", "z"], "size": [1.5, np.nan, 3], "n": [1, 2, 3]})
 SAMPLES = {
@@ -59,40 +59,98 @@ def outcome(path, **options):
     return type(data), list(frame.columns), list(map(str, frame.dtypes)), frame.to_csv()
 
 
-def test_plain_numbers_are_read_as_they_are_cell_by_cell(tmp_path, monkeypatch):
-    rng, parse_lines, taken = random.Random(0), plain.parse_lines, []
-    kinds = [
-        ["0", "1"],
-        list("0123456789"),
-        ["-1", "+1", "10", "300"],
-        ["0.5", "1.", "-2e-03", ".05"],
-    ]
-    odd = ["007", "-0", "1e400", "9" * 19, "1.234.567", "1.000", "-", "", "1e5", "e", "1 ", "2.0"]
-    as_table = plain.as_table
-    monkeypatch.setattr(plain, "as_table", lambda *x: taken.append(1) or as_table(*x))
-    for _ in range(1200):
-        width, mark = rng.randint(1, 4), rng.choice(",,;\t ")
-        pools = rng.choices(kinds[: rng.randint(1, 4)], k=width)
-        rows = [[rng.choice(pool) for pool in pools] for _ in range(rng.choice([1, 3, 12]))]
-        names = rng.choice(["abcd", "abcd", "0123", "aabc", ["", *"bcd"], ['"a"', *"bcd"], ""])
-        rows[:0] = [list(names[:width])] * bool(names)
-        if rng.random() < 0.4:
-            rng.choice(rows)[rng.randrange(width)] = rng.choice(odd)
-        if rng.random() < 0.15:
-            rows.insert(rng.randrange(len(rows) + 1), rng.choice([[], ["1"], rows[0]]))
-        path = tmp_path / "a.txt"
-        path.write_text("\n".join(map(mark.join, rows)) + rng.choice(["", "\n", "\n\n"]))
-        options = rng.choice([{}, {}, {"ignore": [0]}, {"header": True}, {"header": False}])
-        options = options | {"delimiter": mark}
-        monkeypatch.setattr(plain, "parse_lines", parse_lines)
+KINDS = [
+    ["0", "1"],
+    ["0", "1", ""],
+    ["-1", "+1", "10", "300", "NA"],
+    ["0.5", "1.", "-2e-03", ".05", "0.1234567890123456789", "?"],
+    ["1.500", "2.250"],
+    ["wren", "Wren", "owl", "", "n/a", '"a, b"', '"say ""hi"""', "é"],
+    ["TRUE", "FALSE", "true", ""],
+    ["01234", "12345", '"02000"'],
+    ["01/02/2020", "2020-01-02 09:30"],
+    ['"1,5"', '"2,25"', "3"],
+    ['"1"', '"2"', '""'],
+]
+ODD = [
+    *("007", "-0", "-07", "00.5", "1e400", "9" * 19, "9" * 25, "1.234.567", "1.000", "1e5", "2.0"),
+    *(
+        "-",
+        "",
+        " ",
+        "e",
+        "1 ",
+        " 1",
+        " 01",
+        "NA ",
+        "NAN",
+        "-nan",
+        "INF",
+        "inf",
+        "True",
+        "1_0",
+        "0x1",
+    ),
+    *(
+        '"',
+        '"a"b',
+        'a"b',
+        '"a" ',
+        ' "a"',
+        '"a\nb"',
+        "'=a",
+        "Total",
+        "a",
+        "\u00a0",
+        "\ufeff1",
+        "\f1",
+    ),
+    *("\f01", "1d5", "\u0661", "#"),
+]
+NAMES = ["abcd", "abcd", "0123", "aabc", ["", *"bcd"], ["a", "", *"cd"], ['"a"', *"bcd"], ""]
+OPTIONS = [
+    *[{}] * 6,
+    *({"ignore": [0]}, {"header": True}, {"header": False}, {"text": [0]}, {"skip_rows": 1}),
+    *({"missing": ["1"]}, {"decimal": ","}, {"decimal": "."}),
+]
+
+
+def random_table(rng):
+    width, mark = rng.randint(1, 4), rng.choice(",,,;\t |")
+    pools = rng.choices(KINDS[: rng.randint(1, len(KINDS))], k=width)
+    rows = [[rng.choice(pool) for pool in pools] for _ in range(rng.choice([1, 3, 12, 200]))]
+    names = rng.choice(NAMES)
+    rows[:0] = [list(names[:width])] * bool(names)
+    while rng.random() < 0.35:
+        rng.choice(rows)[rng.randrange(width)] = rng.choice(ODD)
+    while rng.random() < 0.2:
+        strays = [], ["1"], ["a"], rows[0], [""] * width, ["1"] * (width + 1), ["# note"]
+        rows.insert(rng.choice([0, rng.randrange(len(rows) + 1)]), rng.choice(strays))
+    text = "\n".join(map(mark.join, rows)) + rng.choice(["", "\n", "\n\n"])
+    return text, rng.choice(OPTIONS) | {"delimiter": mark}
+
+
+def test_a_table_is_read_in_bulk_as_it_is_row_by_row(tmp_path, monkeypatch, seed=0, n=1200):
+    rng, split_columns, results = random.Random(seed), bulk.split_columns, []
+    monkeypatch.setattr(header, "_SAMPLE_CELLS", 0)  # The longest tables go past the sample.
+
+    def watched(*arguments):
+        results.append(split_columns(*arguments))
+        return results[-1]
+
+    for _ in range(n):
+        text, options = random_table(rng)
+        (path := tmp_path / "a.txt").write_text(text, encoding="utf-8")
+        monkeypatch.setattr(bulk, "split_columns", watched)
         quick = outcome(path, **options)
-        monkeypatch.setattr(plain, "parse_lines", lambda *_: None)
-        assert quick == outcome(path, **options), path.read_text()
-    assert len(taken) > 200
+        monkeypatch.setattr(bulk, "split_columns", lambda *_: None)
+        assert quick == outcome(path, **options), (text, options)
+    assert sum(result is not None for result in results) > n / 4
 
 
-def test_plain_numbers_are_written_as_pandas_writes_them():
+def test_numbers_are_written_as_pandas_writes_them(tmp_path):
     frame = pd.DataFrame({"a": [2**62, -1, 0], "b": [0.1, np.nan, -np.inf], "c": [1e22, 3.0, 1e-7]})
-    for part in (frame, frame[["a"]], frame[["b"]], frame[["a"]].astype(np.uint8)):
-        wanted = part.to_csv(header=False, index=False, na_rep="NA", lineterminator="\n")
-        assert b"".join(plain.format_lines(part, ",")).decode() == wanted
+    frame["d"] = pd.array([2**62 + 1, None, 1], "Int64")
+    for part in (frame, frame[["a"]], frame[["b"]], frame[["d"]], frame[["a"]].astype(np.uint8)):
+        write(part, path := tmp_path / "a.csv")
+        assert path.read_text() == part.to_csv(index=False, na_rep="NA", lineterminator="\n")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boltzkit.data.files.numbers import NUMBER, fitting_marks, is_number, parse_numbers
+from boltzkit.data.files.numbers import NUMBER, fitting_marks, is_number, is_whole, parse_numbers
 from boltzkit.data.files.options import Options
 
 MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null"})
@@ -22,6 +22,13 @@ _CODE = re.compile(r"0\d+|\d{19,}")
 _AMOUNT = re.compile(r"\(?-?[$€£]? ?\d[\d.,]*+(?:[-)]| ?[%$€£]| [^\d\s]{1,4}|[mck]?[mg])?")
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1+ ?)+")
 _LETTER_ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
+
+# A column as a NumPy or pandas array: of text, or of the numbers that it plainly holds.
+Cells = Any
+
+
+def holds_numbers(cells: Cells) -> bool:
+    return cells.dtype.kind in "iuf"
 
 
 @dataclass
@@ -35,14 +42,14 @@ class Column:
 
     @classmethod
     def from_cells(
-        cls, name: str, cells: np.ndarray, missing: Sequence[str], verbatim: bool
+        cls, name: str, cells: Cells, missing: Sequence[str], verbatim: bool
     ) -> "Column":
         codes, distinct = pd.factorize(cells)
-        values = list(map(str.strip, distinct))
+        values = list(map(str.strip, distinct.tolist()))
         absent = MISSING.union(missing)
         if not verbatim and _mostly_numbers(values, MISSING_NUMBER.union(missing)):
             absent |= MISSING_NUMBER
-        present = np.array([value not in absent for value in values])
+        present = np.array([value not in absent for value in values] + [False])
         codes = np.where(present, np.cumsum(present) - 1, -1).astype(np.int32)[codes]
         return cls(name, [value for value in values if value not in absent], codes, verbatim)
 
@@ -77,19 +84,26 @@ def convert(column: Column, decimal: str, lines: Sequence[int]) -> Any:
     """Return the column as a NumPy or pandas array."""
     gaps = column.codes < 0
     if decimal in column.marks:
-        numbers = np.append(parse_numbers(column.values, decimal), 0)[column.codes]
-        if not gaps.any():
-            return numbers
-        if numbers.dtype.kind == "i" and column.values:
-            return pd.arrays.IntegerArray(numbers, gaps)
-        return np.where(gaps, np.nan, numbers)
+        return with_gaps(np.append(parse_numbers(column.values, decimal), 0)[column.codes], gaps)
     values = column.values
     if not column.verbatim:
         counts = np.bincount(column.codes[~gaps], minlength=len(values))
         if not column.is_code:
             _refuse_stray_text(column, counts, decimal, lines)
         values = _merge_spellings(values, counts)
-    return np.array([*values, np.nan], dtype=object)[column.codes]
+    return pd.Series(np.array([*values, np.nan], dtype=object)).values.take(column.codes)
+
+
+def with_gaps(numbers: np.ndarray, gaps: np.ndarray | None = None) -> Any:
+    """Whole numbers become integers. Without `gaps`, NaN marks them."""
+    if gaps is None:
+        numbers = np.where(gaps := np.isnan(numbers), 0, numbers)
+        numbers = numbers.astype(np.int64) if is_whole(numbers) else numbers
+    if not gaps.any():
+        return numbers
+    if numbers.dtype.kind == "i" and not gaps.all():
+        return pd.arrays.IntegerArray(numbers, gaps)
+    return np.where(gaps, np.nan, numbers)
 
 
 def _mostly_numbers(values: list[str], absent: frozenset[str]) -> bool:

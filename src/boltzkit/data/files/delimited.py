@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from boltzkit.data.files import plain
+from boltzkit.data.files import bulk
 from boltzkit.data.files.header import sample_size
-from boltzkit.data.files.layout import Row, find_table
+from boltzkit.data.files.layout import LONGEST_TITLE, Row, extent, find_table
 from boltzkit.data.files.numbers import is_number
 from boltzkit.data.files.options import Options
 from boltzkit.data.files.streams import content_name, read_text
-from boltzkit.data.files.tables import parse_table
+from boltzkit.data.files.tables import as_table, needed_as_text, parse_table
 from boltzkit.data.files.values import Data, as_frame, is_bare
 
 _MARKS = ",;\t|"
@@ -39,25 +40,34 @@ def read_text_table(path: Path, options: Options) -> Data:
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ValueError("The option 'delimiter' takes one character, 'tab' or 'space'.")
     lines, options = lines[start:], replace(options, delimiter=delimiter)
-    table = _read_plain(lines[: -1 if lines[-1:] == [""] else None], delimiter, start, options)
+    table = _read_in_bulk(lines, delimiter, start, options)
     return parse_table(_split(lines, delimiter, start), options) if table is None else table
 
 
-def _read_plain(lines: list[str], delimiter: str, start: int, options: Options) -> Data | None:
-    """For a first line of names or numbers, above plain numbers."""
-    if (numbers := plain.parse_lines(lines[1:], options)) is None:
+def _read_in_bulk(lines: list[str], delimiter: str, start: int, options: Options) -> Data | None:
+    """The first lines show where the table begins, and pandas splits it from there on."""
+    lines = lines[: extent(lines)]
+    try:
+        (last,) = _split(lines[-1:], delimiter, start + len(lines) - 1)
+        top = _split(lines[: LONGEST_TITLE + 1 + sample_size(len(last.cells))], delimiter, start)
+        header, (first, *_) = find_table(top, options)
+    except ValueError:
         return None
-    first = _split(lines[:2], delimiter, start)[0].cells
-    if len(first) != numbers.shape[1] or not all(map(str.strip, first)):
+    text, width = "\n".join(["", *lines[first.line - start - 1 :], ""]), len(first.cells)
+    above = [row for row in top if row.line < first.line and extent(row.cells)]
+    is_escaped = "'" in text and re.search(r"'[=+\-@]", text)
+    if is_escaped or any(_may_recur(row, text) for row in above):
         return None
-    # One row of numbers is enough to show that words above it are names.
-    n_rows = sample_size(len(first)) if any(is_number(cell.strip()) for cell in first) else 1
-    header, _ = find_table(_split(lines[: 1 + n_rows], delimiter, start), options)
-    if header is not None:
-        is_repeated = delimiter.join(first) in lines[1:]
-        return None if is_repeated else plain.as_table(header, numbers, options)
-    top = plain.parse_lines(lines[:1], options)
-    return None if top is None else plain.as_table(None, np.vstack([top, numbers]), options)
+    columns = bulk.split_columns(text, width, needed_as_text(header, width, options), options)
+    if columns is None:
+        return None
+    return as_table(header, columns, range(first.line, last.line + 1), last, options)
+
+
+def _may_recur(row: Row, text: str) -> bool:
+    """A header that comes again is an error, and a title that does is data."""
+    words = re.findall(r"\w+", " ".join(row.cells[:8]))
+    return bool(re.search(r"[^\w\n]*+".join(["\n", *words]), text))
 
 
 def encode_text_table(data: Data, name: str) -> bytes:
@@ -68,13 +78,13 @@ def encode_text_table(data: Data, name: str) -> bytes:
     texts = set(names)
     for i, dtype in enumerate(list(frame.dtypes)):
         if dtype.kind not in "biuf":
-            frame[i] = frame[i].astype(object).map(_escape, na_action="ignore")
-            texts.update(frame[i].dropna())
+            frame[i], distinct = _escaped(frame[i])
+            texts.update(distinct)
     # Quotes keep a mark inside a cell from being taken for the delimiter.
     marks = _MARKS + ("" if len(names) > 1 and name.lower().endswith((".csv", ".tsv")) else " ")
     risky = not set(marks).isdisjoint("".join(texts))
     delimiter = _WRITTEN.get(Path(name).suffix.lower(), ",")
-    body = plain.format_lines(frame, delimiter)
+    body = _lines_of_numbers(frame, delimiter)
     text = (frame if body is None else frame[:0]).to_csv(
         sep=delimiter,
         header=False if bare else names,
@@ -84,6 +94,26 @@ def encode_text_table(data: Data, name: str) -> bytes:
         quoting=csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL,
     )
     return b"".join([text.encode(), *(body or ())])
+
+
+def _escaped(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """The cells as text, and the distinct ones."""
+    if column.dtype == object:  # Else 1, 1.0 and True would count as one value.
+        column = column.map(str, na_action="ignore")
+    codes, values = pd.factorize(column)
+    distinct = list(map(_escape, values))
+    return np.array([*distinct, np.nan], object)[codes], distinct
+
+
+def _lines_of_numbers(frame: pd.DataFrame, delimiter: str) -> list[bytes] | None:
+    """Return what pandas would write for the rows, in half its time."""
+    dtypes = set(frame.dtypes)
+    if not all(x.kind in "iu" or x == np.float64 for x in dtypes):
+        return None
+    line = delimiter.join(["%r"] * frame.shape[1]) + "\n"
+    is_uniform = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
+    rows = frame.to_numpy() if is_uniform else frame.to_numpy(object, na_value=np.nan)
+    return [(line % tuple(row.tolist())).replace("nan", "NA").encode() for row in rows]
 
 
 def _find_delimiter(lines: list[str], suffix: str) -> str:

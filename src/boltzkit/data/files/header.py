@@ -32,12 +32,18 @@ def judge(first: list[str], rest: Sequence[list[str]], missing: Sequence[str]) -
     first = [cell.strip() for cell in first]
     sample = [row for row in rest[: sample_size(len(first))] if len(row) >= len(first)]
     absent = MISSING.union(missing)
-    below = [
+    below = (
         [cell for cell in map(str.strip, column) if cell not in absent]
-        for column in zip(*sample, strict=False)
-    ] or [[] for _ in first]
-    pairs = [pair for pair in zip(first, below, strict=False) if pair[0] not in absent]
-    votes = Counter(_vote(cell, column) for cell, column in pairs)
+        for column in (zip(*sample, strict=False) if sample else [()] * len(first))
+    )
+    is_words = not any(is_number(cell) or cell in MISSING_NUMBER for cell in first)
+    pairs, votes = [], Counter[str]()
+    for cell, column in zip(first, below, strict=False):
+        if cell not in absent:
+            pairs.append((cell, column))
+            votes[_vote(cell, column)] += 1
+        if is_words and votes["misfit"]:  # No other column could outweigh that.
+            return Verdict.NAMES
     numbers = [(cell, column) for cell, column in pairs if is_number(cell)]
     others = {value for _, column in numbers for value in column}
     fractions = bool(others) and all("." in value for value in others)

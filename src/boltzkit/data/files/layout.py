@@ -8,7 +8,7 @@ from boltzkit.data.files.header import Verdict, judge
 from boltzkit.data.files.numbers import is_number
 from boltzkit.data.files.options import Options
 
-_LONGEST_TITLE = 100
+LONGEST_TITLE = 100
 
 
 class Row(NamedTuple):
@@ -24,7 +24,7 @@ def find_table(rows: list[Row], options: Options) -> tuple[list[str] | None, lis
     # The last of equally common lengths wins, as titles come first.
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     # Delimiters at the ends of the lines make no column.
-    width = min(width, max(_extent(row.cells) for row in rows))
+    width = min(width, max(extent(row.cells) for row in rows))
     start = 0 if options.skip_rows is not None else _title_length(rows, width, options)
     titled, rows = start > 0, _rectangle(rows[start:], width)
     first, rest = rows[0], rows[1:]
@@ -56,9 +56,9 @@ def find_table(rows: list[Row], options: Options) -> tuple[list[str] | None, lis
 
 def _title_length(rows: list[Row], width: int, options: Options) -> int:
     """Count the rows above the table."""
-    head = [row.cells for row in rows[:_LONGEST_TITLE]]
+    head = [row.cells for row in rows[:LONGEST_TITLE]]
     full = next(
-        (i for i, cells in enumerate(head) if len(cells) >= width >= _extent(cells) > width / 2), 0
+        (i for i, cells in enumerate(head) if len(cells) >= width >= extent(cells) > width / 2), 0
     )
     if full == 0:
         return 0
@@ -69,14 +69,14 @@ def _title_length(rows: list[Row], width: int, options: Options) -> int:
     seen = MISSING_NUMBER.union(cells[0].strip() for cells in below)
     for i, cells in enumerate(head[:full]):
         text = cells[0].strip()
-        lone = _extent(cells) == 1 and text not in seen and not is_number(text)
+        lone = extent(cells) == 1 and text not in seen and not is_number(text)
         if not lone and not text.startswith("#"):
             return i
     return full
 
 
 def _rectangle(rows: list[Row], width: int) -> list[Row]:
-    ragged = [row for row in rows if len(row.cells) < width or _extent(row.cells) > width]
+    ragged = [row for row in rows if len(row.cells) < width or extent(row.cells) > width]
     if ragged:
         line, count = ragged[0].line, len(ragged[0].cells)
         more = f" ({len(ragged)} lines differ)" if len(ragged) > 1 else ""
@@ -87,7 +87,7 @@ def _rectangle(rows: list[Row], width: int) -> list[Row]:
     return [row if len(row.cells) == width else Row(row.line, row.cells[:width]) for row in rows]
 
 
-def _extent(cells: list[str]) -> int:
+def extent(cells: list[str]) -> int:
     """Count the cells up to the last that is filled."""
     count = len(cells)
     while count and not cells[count - 1].strip():

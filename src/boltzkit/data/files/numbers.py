@@ -43,8 +43,6 @@ def parse_numbers(cells: Sequence[str], decimal: str) -> np.ndarray:
     return values.astype(np.int64) if is_whole(values) else values
 
 
-def is_whole(values: np.ndarray) -> np.ndarray:
-    """For each column, whether integers hold it exactly."""
-    if values.dtype.kind == "i":
-        return np.ones(values.shape[1:], bool)
-    return np.asarray(((np.abs(values) <= 2**53) & (values == np.rint(values))).all(0))
+def is_whole(values: np.ndarray) -> bool:
+    """Whether integers hold them exactly."""
+    return bool(((np.abs(values) <= 2**53) & (values == np.rint(values))).all())

@@ -2,11 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from boltzkit.data.files.columns import Column, convert, find_decimal
+from boltzkit.data.files.columns import (
+    Cells,
+    Column,
+    convert,
+    find_decimal,
+    holds_numbers,
+    with_gaps,
+)
 from boltzkit.data.files.layout import Row, find_table
 from boltzkit.data.files.options import Options, kept_columns, numbered, positions
 from boltzkit.data.files.values import Data, as_numbers, compact
@@ -17,27 +25,57 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 def parse_table(rows: list[Row], options: Options) -> Data:
     header, rows = find_table(rows, options)
     grid = np.array([row.cells for row in rows], dtype=object, order="F")
-    names = numbered(grid.shape[1])
-    if header:
-        names = [name or number for name, number in zip(header, names, strict=True)]
+    return as_table(header, list(grid.T), [row.line for row in rows], rows[-1], options)
+
+
+def _names(header: list[str] | None, width: int) -> list[str]:
+    return [name or str(i) for i, name in enumerate(header)] if header else numbered(width)
+
+
+def needed_as_text(header: list[str] | None, width: int, options: Options) -> set[int]:
+    """The columns that `as_table` cannot take as numbers."""
+    unnamed = {i for i, name in enumerate(header or ()) if not name}
+    return unnamed | positions(options.text, _names(header, width), "text")
+
+
+def as_table(
+    header: list[str] | None, parts: list[Cells], lines: Sequence[int], last: Row, options: Options
+) -> Data:
+    """`parts` are the columns, and `lines` says where each row stands in the file."""
+    names = _names(header, len(parts))
     verbatim = positions(options.text, names, "text")
-    columns = [
-        Column.from_cells(names[i], grid[:, i], options.missing, i in verbatim)
+    kept = [
+        i
         for i in kept_columns(names, options)
-        if not header or header[i] or not _is_margin(grid[:, i], i)
+        if not header or header[i] or not _is_margin(parts[i], i)
     ]
-    if not columns:
+    if not kept:
         raise ValueError("The option 'ignore' leaves no column. Ignore fewer.")
-    name, count = Counter(column.name for column in columns).most_common(1)[0]
+    name, count = Counter(names[i] for i in kept).most_common(1)[0]
     if count > 1:
         raise ValueError(
             f"{count} columns are named {name!r}. Rename them, or drop them by position with "
             "the option 'ignore'."
         )
-    decimal, lines = find_decimal(columns, options), [row.line for row in rows]
-    frame = pd.DataFrame({column.name: convert(column, decimal, lines) for column in columns})
-    if _is_summary(rows[-1], frame):
-        raise ValueError(f"Line {rows[-1].line} sums up the rows above it. Remove it.")
+    if all(parts[i].dtype.kind in "iu" for i in kept):  # A wide table is slow column by column.
+        numbers = np.array([parts[i] for i in kept], np.int64 if header else None).T
+        if header is None:
+            return compact(numbers)
+        return pd.DataFrame(numbers, columns=[names[i] for i in kept], copy=False)
+    texts = {
+        i: Column.from_cells(names[i], parts[i], options.missing, i in verbatim)
+        for i in kept
+        if not holds_numbers(parts[i])
+    }
+    decimal = find_decimal(list(texts.values()), options)
+    frame = pd.DataFrame(
+        {
+            names[i]: convert(texts[i], decimal, lines) if i in texts else with_gaps(parts[i])
+            for i in kept
+        }
+    )
+    if _is_summary(last, frame):
+        raise ValueError(f"Line {last.line} sums up the rows above it. Remove it.")
     if header is None and all(dtype.kind in "if" for dtype in frame.dtypes):
         return compact(as_numbers(frame))
     return frame
@@ -54,8 +92,8 @@ def _is_summary(last: Row, frame: pd.DataFrame) -> bool:
     return bool(filled.any() and fits[:, filled].any(axis=0).all())
 
 
-def _is_margin(cells: np.ndarray, position: int) -> bool:
+def _is_margin(cells: Cells, position: int) -> bool:
     """Whether an unnamed column is empty, or holds the row numbers that pandas and R add."""
-    values = set(map(str.strip, cells))
+    values = set(map(str.strip, cells.tolist()))
     numbering = position == 0 and len(values) == len(cells) and all(map(str.isdecimal, values))
     return numbering or values == {""}

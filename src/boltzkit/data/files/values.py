@@ -74,7 +74,7 @@ def compact(array: np.ndarray) -> np.ndarray:
     """Use the smallest type that changes no value."""
     with np.errstate(invalid="ignore", over="ignore"):
         for dtype in (np.int8, np.int16, np.int32, np.float32):
-            if dtype is np.float32 and array.dtype.kind == "i":
+            if dtype is np.float32 and array.dtype.kind in "iu":
                 break
             small = array.astype(dtype, order="C")
             if np.array_equal(small, array, equal_nan=dtype is np.float32):
