@@ -15,7 +15,7 @@ import warnings
 from pathlib import Path
 
 import torch
-from catalogue import commands, connected, deep, inputs, others, real, restricted
+from catalogue import commands, connected, deep, files, inputs, others, real, restricted
 from common import megabytes, release_memory, timed
 from threadpoolctl import threadpool_limits
 
@@ -28,6 +28,7 @@ def jobs(folder):
         (inputs.bits(folder), (restricted.jobs, deep.jobs, connected.spin_jobs, others.jobs)),
         (inputs.alignments(), (connected.potts_jobs,)),
         (inputs.numbers(), (real.jobs,)),
+        (inputs.frames(folder), (files.jobs,)),
         (inputs.files(folder), (commands.jobs,)),
     ]
     for kinds, makers in groups:

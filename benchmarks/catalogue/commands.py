@@ -10,9 +10,13 @@ import subprocess
 import sys
 from functools import cache, partial
 
+import numpy as np
+import pandas as pd
 import torch
 
 from boltzkit import cli
+
+from . import baselines
 
 # A child starts with its parent's peak memory, so a small process stands between.
 _MEASURED = """
@@ -42,6 +46,17 @@ model = MLPClassifier((n_hidden,), max_iter=1).fit(X[:, 1:], X[:, 0])
 pickle.dump(model, open(path + "mlp", "wb"))
 """
 _SAMPLES = "m = load(); S = sweeps(m, np.zeros((n_samples, m.n_features_in_), 'f'), 1000); "
+_IMPUTE = """
+m, X = load(), pd.read_csv(path + "gaps.csv").to_numpy(np.float32, copy=True)
+gappy = np.isnan(X).any(1)
+rows = X[gappy].repeat(n_chains, 0)
+states, total = np.nan_to_num(rows), 0
+for done in range(-burn_in, n_sweeps):
+    states = np.where(np.isnan(rows), m.gibbs(states), rows)
+    total = total + states * (done >= 0)
+X[gappy] = total.reshape(-1, n_chains, X.shape[1]).mean(1) > n_sweeps / 2
+write(X.astype(int))
+"""
 _PICTURE = "import matplotlib.pyplot as plt; plt.imshow(S); plt.savefig('peer.png'); plt.close(); "
 _DEMO = """
 from sklearn.datasets import load_digits
@@ -104,10 +119,16 @@ def _jobs(data, is_started):
     def prepare():
         fit(), fit("mlp", "--target", "c0", "--fine-tune-updates", 100)
         theirs(_FIT), theirs(_FIT_CLASSIFIER)
+        frame = pd.read_csv(data.training)
+        gaps = np.random.default_rng(0).random(frame.shape) < 0.3
+        gaps[data.n_few :] = False
+        frame.astype("Int64").mask(gaps).to_csv(f"{data.training}gaps.csv", index=False)
 
     def using(command, model, *arguments):
         prepare()
-        return ours(command, model, *(data.training if x == "DATA" else x for x in arguments))
+        return ours(
+            command, model, *(str(x).replace("DATA", str(data.training)) for x in arguments)
+        )
 
     def script(text):
         return {"sklearn": lambda: (prepare(), theirs(text))[1]}
@@ -127,3 +148,9 @@ def _jobs(data, is_started):
         (("report", "rbm", "DATA", "-o", "out.html"), _SAMPLES + _PICTURE + "read()"),
     ):
         yield f"command {arguments[0]}", partial(using, *arguments), script(text)
+    budget = baselines.N_CHAINS, baselines.BURN_IN, baselines.N_LOOKS * baselines.SWEEPS_A_LOOK
+    yield (
+        "command impute, with gaps",
+        partial(using, "impute", "rbm", "DATAgaps.csv", *out),
+        script(f"n_chains, burn_in, n_sweeps = {budget}{_IMPUTE}"),
+    )

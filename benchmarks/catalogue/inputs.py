@@ -112,3 +112,26 @@ def files(folder):
     yield Input("small", lambda: table(300, 30), 24, 100, folder=folder)
     yield Input("usual", lambda: table(5000, 300), 200, 500, folder=folder)
     yield Input("ten-times", lambda: table(50_000, 300), 200, 5000, folder=folder)
+
+
+def frames(folder):
+    def frame(values, share_missing=0.1):
+        gaps = np.random.default_rng(0).random(values.shape) < share_missing
+        return pd.DataFrame(values).add_prefix("c").mask(gaps)
+
+    def mixed(n_rows):
+        values, words = causes(n_rows, 15).astype(float), np.array(["low", "in between", "high"])
+        parts = values[:, :5].round(2), (10 * values[:, 5:8]).astype(int)
+        parts += (words[np.digitize(values[:, 8:], [-0.5, 0.5])],)
+        return pd.concat(map(frame, parts), axis=1, ignore_index=True).add_prefix("c")
+
+    for name, make in {
+        "small mixed": lambda: mixed(300),
+        "usual mixed": lambda: mixed(20_000),
+        "ten-times mixed": lambda: mixed(200_000),
+        "usual numbers": lambda: frame(causes(5000, 150).astype(float)),
+        "usual bits": lambda: frame(random_bits(5000, 300, 0.25), 0).astype(int),
+        "usual bits with gaps": lambda: frame(random_bits(5000, 300, 0.25)).astype("Int64"),
+        "wide bits": lambda: frame(random_bits(200, 20_000, 0.25), 0).astype(int),
+    }.items():
+        yield Input(name, make, 0, 0, folder=folder)

@@ -33,8 +33,8 @@ def _means(machine: Machine, states: Tensor, partners: Tensor) -> Tensor:
     return sums.div_(states.shape[0])
 
 
-def _mean_squares(first: Tensor) -> Tensor:
-    return first.square().mean(0)
+def _mean_squares(machine: Machine, states: Tensor) -> Tensor:
+    return states[:, machine.layers[0].real_units].square().mean(0)
 
 
 def contrast(
@@ -51,7 +51,7 @@ def contrast(
     torch.mul(model_partner, -1 / len(model), out=signed[len(data) :])
     squares = None
     if not first.is_discrete:
-        squares = _mean_squares(first.features(data)) - _mean_squares(first.features(model))
+        squares = _mean_squares(machine, data) - _mean_squares(machine, model)
     return Direction(
         first.correlate(torch.cat([data, model]), signed),
         means - _means(machine, model, model_partner),
@@ -135,9 +135,8 @@ class Persistent(Rule):
     def measure(self, data: Tensor) -> Measures:
         model, seen = (self.machine.log_marginal(x).mean() for x in (self.samples, data))
         measures = {"free_energy_gap": float(model - seen)}
-        first = self.machine.layers[0]
-        if not first.is_discrete:
-            model, seen = (_mean_squares(x[:, first.n_states == 0]) for x in (self.samples, data))
+        if not self.machine.layers[0].is_discrete:
+            model, seen = (_mean_squares(self.machine, x) for x in (self.samples, data))
             measures["excess_spread"] = float(((model + 1) / (seen + 1)).max())
         return measures
 
@@ -167,7 +166,7 @@ class Exact(Rule):
         partners = partner(machine, data)
         means = _means(machine, data, partners)
         weights, bias = first.correlate(data, partners / len(data)), means.clone()
-        squares = None if first.is_discrete else _mean_squares(first.features(data))
+        squares = None if first.is_discrete else _mean_squares(machine, data)
         probabilities = (
             self.enumeration.log_marginals().log_softmax(0).clamp_(min=-50).exp_().float()
         )
@@ -181,8 +180,8 @@ class Exact(Rule):
             weights.addmm_(left.T, right * p[:, None], alpha=-1)
             bias -= p @ (left if machine.is_lateral else torch.cat([left, right], 1))
             if squares is not None:
-                precision = machine.precision[: first.width]
-                squares -= p @ (left.square() + torch.where(precision > 0, 1 / precision, 0))
+                real = first.real_span
+                squares -= p @ (left[:, real].square() + 1 / machine.precision[real])
         return Direction(
             weights, bias, means, lambda s: partners if s else first.features(data), squares
         )

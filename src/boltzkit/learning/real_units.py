@@ -27,7 +27,7 @@ class RealUnits:
         centred = torch.addcmul(weights[rows], offset[:, None], bias[machine.columns(1)], value=-1)
         direction = centred.mul_(machine.weights[rows]).sum(1)
         direction.addcmul_(torch.addcmul(machine.bias[rows], precision, offset), bias[rows])
-        return direction.addcmul_(precision, squares[rows], value=-1)
+        return direction.addcmul_(precision, squares, value=-1)
 
     def stretch(self, step: Tensor) -> None:
         machine, rows = self.machine, self.rows

@@ -17,7 +17,7 @@ class Direction(NamedTuple):
     bias: Tensor
     means: Tensor  # of the features under the data
     activity: Callable[[int], Tensor]  # the features of a layer under the data, a row each
-    squares: Tensor | None = None  # of the first layer's squared features, to learn variances
+    squares: Tensor | None = None  # of the first layer's real units, to learn their variances
 
 
 class Rule(ABC):

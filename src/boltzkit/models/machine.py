@@ -167,17 +167,15 @@ class Machine:
 
     # The methods below give a float64 for each row.
 
-    def _by_kernel(self, what: int, side: int, states: Any, other: int, field: Tensor) -> Tensor:
-        layers, rows = self.for_kernels, None if states is None else states.numpy()
+    def _by_kernel(self, what: int, side: int, states: Tensor, other: int, field: Tensor) -> Tensor:
+        layers, rows = self.for_kernels, states.numpy()
         return torch.from_numpy(
             kernels.log_densities(what, layers[side], rows, layers[other], field.numpy())
         )
 
     def log_normalisers(self, side: int, field: Tensor) -> Tensor:
         """Summed over the layer."""
-        if self.coupling.has_cpu_kernels:
-            return self._by_kernel(kernels.MARGINAL, side, None, side, field)
-        return self.log_normaliser(side, field).sum(1, dtype=torch.float64)
+        return self.layers[side].log_normalisers(field, self.precisions[side])
 
     def log_probability(self, side: int, states: Tensor, field: Tensor) -> Tensor:
         """Of one layer's states, given their field. NaN cells are summed out."""

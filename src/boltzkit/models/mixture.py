@@ -4,15 +4,20 @@ It is the hot end of the annealing path and the proposal for jumps between modes
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from torch import Tensor
 
 from ..kernels import random
 from ..kernels.layout import Path
 from ..kernels.products import product
-from ..units import Layer
-from ..units.categorical import choose
+from ..units import Categorical, Layer
+
+
+@lru_cache(maxsize=16)
+def _choice(n_components: int) -> Layer:
+    """The component is itself a unit, whose field is the logits."""
+    return Layer((Categorical(1, n_components),))
 
 
 @dataclass(eq=False)
@@ -36,7 +41,9 @@ class Mixture:
 
     @cached_property
     def offsets(self) -> Tensor:
-        return self.log_shares - self._log_normalisers.sum(1)
+        return self.log_shares - self.units.log_normalisers(self.fields, self.precision).to(
+            self.fields.dtype
+        )
 
     @cached_property
     def mean(self) -> Tensor:
@@ -48,6 +55,9 @@ class Mixture:
     def log_joint(self, states: Tensor) -> Tensor:
         """log q(state, component), as [row, component]."""
         return self.log_joint_of_features(self.units.features(states))
+
+    def log_density(self, states: Tensor) -> Tensor:
+        return _choice(len(self)).log_normalisers(self.log_joint(states), None)
 
     def log_joint_of_features(self, features: Tensor) -> Tensor:
         logits = product(features, self.fields.T, self.offsets)
@@ -63,4 +73,5 @@ class Mixture:
     def draw(self, logits: Tensor, counters: Tensor) -> Tensor:
         """A state for each stream, from a component drawn by these logits."""
         u = random.uniform(counters, self.units.size + 1)
-        return self.units.draw(self.fields[choose(logits, u[:, -1])], self.precision, u[:, :-1])
+        chosen = _choice(len(self)).draw(logits, None, u[:, -1:])[:, 0].long()
+        return self.units.draw(self.fields.index_select(0, chosen), self.precision, u[:, :-1])

@@ -27,7 +27,7 @@ def jump(machine: Machine, base: Mixture, chains: Chains) -> Tensor:
 
     both = torch.cat([old, new])
     field = machine.field(0, both)
-    excess = machine.log_marginal(both, field=field) - proposal.log_joint(both).logsumexp(1)
+    excess = machine.log_marginal(both, field=field) - proposal.log_density(both)
     stay, move = excess.chunk(2)
     u = random.uniform(chains.counters, machine.units.size - old.shape[1] + 1)
     moved = u[:, :1].log() < (move - stay)[:, None]

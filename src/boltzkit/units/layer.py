@@ -91,6 +91,12 @@ class Layer:
         return slice(columns[0].start, columns[-1].stop)
 
     @cached_property
+    def real_units(self) -> slice:
+        """Their place in a row of states."""
+        begin, end = self.layout.starts.searchsorted([self.real_span.start, self.real_span.stop])
+        return slice(int(begin), int(end))
+
+    @cached_property
     def _copies(self) -> dict[tuple[str, torch.device], Tensor]:
         return {}
 
@@ -110,6 +116,10 @@ class Layer:
         if (name, device) not in self._copies:
             self._copies[name, device] = getattr(self, name).to(device)
         return self._copies[name, device]
+
+    def _or_ones(self, precision: Tensor | None, field: Tensor) -> Tensor:
+        """With no `precision`, real units have unit variance."""
+        return self.constant("ones", field.device) if precision is None else precision
 
     def per_column(self, per_unit: Tensor) -> Tensor:
         if self.size == self.width:
@@ -138,9 +148,19 @@ class Layer:
             [b.log_normaliser(field[..., c], precision[..., c]) for b, _, c in self.spans()]
         )
 
+    def log_normalisers(self, field: Tensor, precision: Tensor | None) -> Tensor:
+        """Summed over the layer, in a float64 for each row."""
+        precision = self._or_ones(precision, field)
+        if _suit_kernels(field, precision):
+            layer = self.layout, precision.numpy(), precision.numpy()
+            return torch.from_numpy(
+                kernels.log_densities(kernels.MARGINAL, layer, None, layer, field.numpy())
+            )
+        return self.log_normaliser(field, precision).sum(1, dtype=torch.float64)
+
     def mean(self, field: Tensor, precision: Tensor | None, overwrite: bool = False) -> Tensor:
-        """With no `precision`, real units have unit variance. `overwrite` gives up the field."""
-        precision = self.constant("ones", field.device) if precision is None else precision
+        """`overwrite` gives up the field."""
+        precision = self._or_ones(precision, field)
         if _suit_kernels(field, precision):
             means = kernels.means(self.layout, field.numpy(), precision.numpy(), overwrite)
             return torch.from_numpy(means)
@@ -149,13 +169,14 @@ class Layer:
     def pull_back(
         self, field: Tensor, precision: Tensor | None, mean: Tensor, error: Tensor
     ) -> Tensor:
-        precision = self.constant("ones", field.device) if precision is None else precision
+        precision = self._or_ones(precision, field)
         tensors = field, precision, mean, error
         if len(self.blocks) == 1:
             return self.blocks[0].pull_back(*tensors)
         return _join([b.pull_back(*(x[..., c] for x in tensors)) for b, _, c in self.spans()])
 
-    def draw(self, field: Tensor, precision: Tensor, u: Tensor) -> Tensor:
+    def draw(self, field: Tensor, precision: Tensor | None, u: Tensor) -> Tensor:
+        precision = self._or_ones(precision, field)
         if _suit_kernels(field, precision) and u.dtype == field.dtype:
             arrays = field.numpy(), precision.numpy(), u.numpy()
             return torch.from_numpy(kernels.draw(self.layout, *arrays))

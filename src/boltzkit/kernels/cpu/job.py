@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..layout import GAUSSIAN, Layout, Path
+from ..layout import CATEGORICAL, GAUSSIAN, Layout, Path
 from .events import (
     TILE,
     Array,
@@ -23,6 +23,7 @@ from .simd import LANES
 from .tape import copy_of, zeros
 
 REFRESH = 256  # sweeps after which fields are summed afresh, so that rounding cannot build up
+_FEW_WEIGHTS = 2**13
 
 _NO_VECTOR, _NO_MATRIX = np.zeros(0, np.float32), np.zeros((0, 0), np.float32)
 _NO_TILES = np.zeros((0, 0, 0), np.float32)
@@ -33,7 +34,7 @@ class Job(NamedTuple):
     blocks: Array
     starts: Array
     edges: Array  # the first unit of each layer, then the unit count
-    restless: Array  # whether so many of a layer's units are real that following changes is slow
+    restless: Array  # whether a layer's product is faster afresh than by following its changes
     bias: Array
     precision: Array
     up: Array  # packed weights from the first layer
@@ -60,6 +61,20 @@ class Job(NamedTuple):
     work: Array
 
 
+def _restless(layout: Layout, edges: Array) -> Array:
+    """Most real units change in every sweep. A small machine is too quick to need lists."""
+    result, middle = np.zeros(2, bool), int(layout.starts[edges[1]])
+    is_small = middle * (int(layout.starts[-1]) - middle) < _FEW_WEIGHTS
+    for side, (begin, end) in enumerate(itertools.pairwise(edges.tolist())):
+        own = [
+            (kind, high - low) for kind, low, high in layout.blocks.tolist() if begin <= low < end
+        ]
+        n_real = sum(size for kind, size in own if kind >= GAUSSIAN)
+        is_plain = all(kind != CATEGORICAL for kind, _ in own)
+        result[side] = 2 * n_real >= end - begin or (is_small and is_plain)
+    return result
+
+
 def prepare(
     layout: Layout, edges: Array, bias: Tensor, precision: Tensor, up: Array, down: Array,
     states: Tensor, counters: Tensor, free: Tensor | None, path: Path | None,
@@ -71,13 +86,6 @@ def prepare(
     group = rows_at_once(n_chains, n_tasks, 2 * n_units)
     fields = torch.empty(n_chains, width + -width % LANES, dtype=torch.float32).numpy()
     fields[:, width:] = 0
-    restless = np.zeros(2, bool)
-    for side, (begin, end) in enumerate(itertools.pairwise(edges.tolist())):
-        blocks = layout.blocks.tolist()
-        n_real = sum(
-            high - low for kind, low, high in blocks if kind >= GAUSSIAN and begin <= low < end
-        )
-        restless[side] = 2 * n_real >= end - begin
     annealing = _NO_PATH
     if path is not None:
         middle = layout.starts[edges[1]]
@@ -92,7 +100,7 @@ def prepare(
             copy_of(np.broadcast_to(half_offsets, (2, n_chains, len(half_offsets)))),
         )
     arguments: tuple[Any, ...] = (
-        *layout, edges, restless, bias.numpy(), precision.numpy(), up, down,
+        *layout, edges, _restless(layout, edges), bias.numpy(), precision.numpy(), up, down,
         states.numpy(), counters.numpy(), _NO_MATRIX if free is None else free.float().numpy(),
         fields, (np.zeros if path is None else zeros)(n_chains, np.float64),
         int(n_sweeps), first_side, np.float32(overshoot), *annealing,

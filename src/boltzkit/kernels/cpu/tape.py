@@ -20,8 +20,8 @@ _FILLED = {"zeros", "ones", "full"}
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 # Each is also a function of `torch` that can write to `out`, which saves an allocation and a copy.
 _TAKE_OUT = _ARITHMETIC | {
-    "addcmul", "addmm", "cat", "clamp", "dot", "exp", "mean", "minimum", "mm", "mv", "rsqrt",
-    "sqrt", "square", "sum",
+    "addcmul", "addmm", "cat", "clamp", "dot", "exp", "index_select", "log", "lt", "mean",
+    "minimum", "mm", "mv", "rsqrt", "sqrt", "square", "sum",
 }  # fmt: skip
 
 
