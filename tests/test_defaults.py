@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from examples import digits
 from scipy.special import logsumexp
+from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
@@ -159,10 +160,30 @@ def test_depth_costs_little():
     assert min(scores) > max(0.92, scores[0] - 0.02)
 
 
-def test_a_pretrained_deep_machine_has_features():
-    features = DBM((64, 32), pretrain=True, random_state=0).fit(TRAIN).transform(X)
+@pytest.mark.parametrize("sizes", [(64, 32), (64, 128)])
+def test_a_deep_machine_has_features(sizes):
+    features = DBM(sizes, random_state=0).fit(TRAIN).transform(X)
     classifier = LogisticRegression(max_iter=1000).fit(features[:1400], Y[:1400])
     assert classifier.score(features[1400:], Y[1400:]) > 0.75
+    assert features.std(0).max() > 0.15
+
+
+def test_a_deep_machine_does_not_memorise_a_few_wide_rows():
+    rng = np.random.default_rng(0)
+    rows = rng.random((400, 150)) < rng.uniform(0.3, 0.7, (2, 150))[np.arange(400) % 2]
+    model = DBM((64, 16), random_state=0).fit(rows[:150])
+    assert model.score(rows[150:]) > 150 * np.log(0.5) - 2
+
+
+@pytest.mark.parametrize("model", [RBM(48), DBM((48, 24))], ids=repr)
+def test_spins_are_learned_as_bits_are(model):
+    def fitted(rows, hidden):
+        return clone(model).set_params(hidden=hidden, n_updates=600, random_state=0).fit(rows)
+
+    spins = 2.0 * X - 1
+    wanted = fitted(TRAIN, "binary").score(TRAIN)
+    for rows, hidden in ((spins[:1400], "spin"), (spins[:1400], "binary"), (TRAIN, "spin")):
+        assert abs(fitted(rows, hidden).score(rows) - wanted) < 0.5
 
 
 def test_a_generative_classifier_draws_its_classes():

@@ -49,9 +49,10 @@ def _deep_machine(data, sizes):
             visible = torch.addmm(a, middle, first.T).sigmoid_()
 
     n = 20 if data.name == "wide" else 200
+    joint_only = _textbook(data, n_updates=n, n_sweeps=5, pretrain=False)
     yield (
         "DBM.fit, 5 sweeps",
-        lambda: boltzkit.DBM(sizes, **_textbook(data, n_updates=n, n_sweeps=5)).fit(data.X),
+        lambda: boltzkit.DBM(sizes, **joint_only).fit(data.X),
         {"torch": lambda: baselines.fit_deep_machine(data.dense, sizes, n, data.batch_size, 5)},
     )
     inference = {"torch": lambda: baselines.mean_field(*plain(), some(), 30)}

@@ -1,6 +1,7 @@
 """The deep Boltzmann machine."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -10,7 +11,9 @@ from torch import Tensor
 
 from ..data.source import Source
 from ..kernels import random
-from ..learning import layerwise, tuning
+from ..learning import deep_start, defaults, tuning
+from ..learning.loop import DivergenceError
+from ..learning.penalties import Search, is_worth_searching
 from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES
 from ..models import shapes
 from ..models.machine import Machine, States
@@ -29,9 +32,10 @@ class DBM(Undirected):
     Args:
         hidden_sizes: The sizes of two or more hidden layers, from the bottom up.
         hidden: "auto" (binary), "binary" or "spin".
-        pretrain: Start from a greedily trained stack of RBMs. That gives stronger features in
-            the top layer, but chains mix worse and the likelihood can be lower.
-        rule: The pre-training rule, or one a layer. Joint training uses persistent chains.
+        pretrain: Start from a briefly trained stack of RBMs. Without that, the upper layers stay
+            nearly idle, though the likelihood bound can be a little higher.
+        rule: The pre-training rule, or one a layer. Joint training then uses persistent chains,
+            unless the rule is "exact". Without pre-training, it is the joint rule.
 
     The training parameters, which all models share, are in docs/api.md.
     """
@@ -39,7 +43,7 @@ class DBM(Undirected):
     hidden_sizes: Sequence[int] = (256, 128)
     _: KW_ONLY
     hidden: str = "auto"
-    pretrain: bool = False
+    pretrain: bool = True
     rule: str | Sequence[str] = "pcd"
 
     _ROOM: ClassVar[float] = 4  # for the fields, means and clamps of mean-field inference
@@ -57,7 +61,7 @@ class DBM(Undirected):
     def _choices(self) -> dict[str, Any]:
         parameters.one_of("pretrain", self.pretrain, (True, False))
         rules = self._rules()
-        return self._chosen("pcd" if self.pretrain else rules[0])
+        return self._chosen("pcd" if self.pretrain and set(rules) != {"exact"} else rules[0])
 
     def _untrained(self, start: shapes.Start) -> Machine:
         assert not isinstance(start, shapes.Given)
@@ -66,21 +70,18 @@ class DBM(Undirected):
         )
 
     def _train(self, source: Source, run: Run, **targets: Any) -> None:
-        start = self._untrained(source.means)
+        start, chosen, seed = self._untrained(source.means), self._choices(), self._seed
+        joint = defaults.settings(start, source.evidence, chosen)
+        if is_worth_searching(start, chosen, source):
+            # Before pre-training, which would learn the held-out rows too.
+            with suppress(DivergenceError):  # The fit itself recovers from that, or reports it.
+                l2 = Search("Training", start, joint, source, run, seed).least_l2()
+                chosen |= {"l2": l2} if l2 > 2 * joint.l2 else {}
         if self.pretrain:
-            chosen = [self._chosen(rule) for rule in self._rules()]
-            stack, settings = layerwise.fit_stack(
-                self._schema.layer, self._hidden_layers(), chosen, source, run, self._seed
-            )
-            machines = [trained.machine for trained in stack]
-            means = [
-                layerwise.lifted(source, machines[: i + 1], settings).means()
-                for i in range(len(stack))
-            ]
-            layerwise.into_deep_machine(start, machines, means)
-        # No search: its strong penalties would silence the upper layers.
+            each = [chosen | {"rule": rule} for rule in self._rules()]
+            deep_start.pretrain(start, self._hidden_layers(), joint, each, source, run, seed)
         self._trained, self.settings_ = tuning.fit_machine(
-            "Training", start.copy, self._choices(), source, run, self._seed
+            "Training", start.copy, chosen, source, run, seed
         )
 
     def _places(self) -> list[slice]:

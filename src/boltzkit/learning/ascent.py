@@ -29,6 +29,19 @@ def _norm(matrix: Tensor) -> Tensor:
     return torch.dot(flat, flat).sqrt()
 
 
+def _first_scale(machine: Machine) -> Tensor | None:
+    """A factor for each column of the first layer, unless one rate suits all its units.
+
+    A real unit is measured in its own deviations, and a spin among other units as a bit is.
+    """
+    first, scale = machine.layers[0], torch.ones_like(machine.biases[0])
+    spins = [columns for block, _, columns in first.spans() if block.name == "spin"]
+    is_mixed = spins and not (first.is_spins or machine.is_lateral)
+    for columns in spins if is_mixed else ():
+        scale[columns] = 0.5
+    return scale if is_mixed or not first.is_discrete else None
+
+
 class Ascent:
     """Steps are taken about the features' running means (Melchior, Fischer and Wiskott 2016)."""
 
@@ -37,6 +50,7 @@ class Ascent:
         self.offsets = machine.units.mean(machine.bias, machine.precision).clone()
         self.left, self.right = machine.columns(0), machine.columns(machine.opposite(0))
         self.real = None if machine.layers[0].is_discrete else RealUnits(machine, self.offsets)
+        self._scale = _first_scale(machine)
         are_paired = not any(layer.is_discrete for layer in machine.layers)
         self.pairs = RealPairs(machine, self.offsets) if are_paired else None
         self.lowest, self.highest = (
@@ -95,8 +109,7 @@ class Ascent:
             stretch = real.stretch_direction(weights, bias, squares)
         if settings.bias_l2:
             bias.add_(machine.bias, alpha=-settings.bias_l2)
-        # A real unit is measured in its own deviations, for its penalties and its steps.
-        scale = None if real is None else real.scale()
+        scale = self._current_scale()
         self._centre_and_penalise(weights, bias, scale)
         if settings.smoothing:  # Else the bias of a state that no row has falls for ever.
             seen = self.offsets[: len(self.lowest)]
@@ -118,6 +131,11 @@ class Ascent:
         if real is not None and stretch is not None:
             real.stretch(self.optimizers["stretch"].step(stretch).mul_(rate))
         return None if self.pairs is None else self.pairs.slack()
+
+    def _current_scale(self) -> Tensor | None:
+        if self.real is not None and self._scale is not None:
+            self.real.write_scale(self._scale)
+        return self._scale
 
     @property
     def _centres(self) -> Tensor:
@@ -150,9 +168,12 @@ class Ascent:
         self._mask(direction)
 
     def _observe(self, activity: Callable[[int], Tensor]) -> None:
+        scale = self._current_scale()
         for side, damping in enumerate(self.dampings):
             centred = activity(side) - self.offsets[self.machine.columns(side)]
-            damping.observe(centred if side or self.real is None else centred * self.real.scale())
+            if self.machine.layers[side].is_spins and not self.machine.is_lateral:
+                centred = centred / 2  # as bits
+            damping.observe(centred if side or scale is None else centred * scale)
 
     def _weight_step(self, direction: Tensor, rate: Rate) -> tuple[Tensor, Rate]:
         """A matrix and a factor, whose product is the step."""

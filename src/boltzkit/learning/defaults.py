@@ -21,6 +21,14 @@ def batch_size(evidence: float) -> int:
     return 64 if evidence < 1_000 else 128 if evidence < 10_000 else 256
 
 
+def weight_scale(machine: Machine) -> int:
+    """How many times as large the weights would be, were each layer of spins coded as bits.
+
+    Rates and penalties follow it, so that the coding makes no difference to what is learned.
+    """
+    return 1 if machine.is_lateral else 2 ** sum(layer.is_spins for layer in machine.layers)
+
+
 def settings(machine: Machine, evidence: float, chosen: dict[str, Any]) -> Settings:
     """`chosen` holds the user's settings, which win. `evidence` is the number of rows."""
     rule, n_weights = chosen["rule"], machine.weights.numel()
@@ -31,6 +39,8 @@ def settings(machine: Machine, evidence: float, chosen: dict[str, Any]) -> Setti
     rate = _clip(0.5 / math.sqrt(fan), 0.002, 0.1 if machine.units.is_discrete else 0.025)
     if optimizer == "sgd":
         rate = 0.05 if machine.units.is_discrete else 0.005
+    scale = 1 if unrolled else weight_scale(machine)
+    rate /= scale**2 if optimizer == "sgd" else scale
     momentum = chosen.get("momentum", 0.9 if optimizer == "adam" else 0.0)
     rate *= 0.3 if optimizer == "adam" else 1 - momentum
     n_sweeps = chosen.get("n_sweeps", 1 if unrolled or rule == "cd" else 10)
@@ -53,7 +63,7 @@ def settings(machine: Machine, evidence: float, chosen: dict[str, Any]) -> Setti
         else 0.0,
         "l1": 0.0,
         # A Gaussian prior, which is wider where a unit has few inputs.
-        "l2": min(6.0, fan / 30) / max(evidence, 500),
+        "l2": scale**2 * min(6.0, fan / 30) / max(evidence, 500),
     }
     if rule == "pseudo_likelihood" and machine.units.width > machine.units.size:
         # The usual strength for protein families (Ekeberg et al. 2013), on the biases too.

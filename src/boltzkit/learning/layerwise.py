@@ -22,8 +22,6 @@ from .settings import Settings
 from .trained import Trained
 from .tuning import fit_machine
 
-_UPPER_SHARE = 0.25
-
 
 @dataclass(frozen=True)
 class _Derived:
@@ -137,24 +135,3 @@ class Labelled(_Derived):
             return lower._replace(rows=torch.cat([lower.rows, lower.targets], 1))
 
         return batch
-
-
-def into_deep_machine(deep: Machine, stack: Sequence[Machine], means: Sequence[Tensor]) -> None:
-    """Start a deep machine from a greedy stack (Salakhutdinov and Hinton 2009).
-
-    A middle layer now hears both its neighbours, where each RBM alone explained it. So the
-    upper weights are shrunk, and the biases cancel what they add on average. `means` are
-    the mean activities of the hidden layers.
-    """
-    places = shapes.deep_columns([stack[0].layers[0].width, *(x.layers[1].width for x in stack)])
-    biases = [deep.biases[i % 2][place] for i, place in enumerate(places)]
-    biases[0].copy_(stack[0].biases[0])
-    deep.precision[places[0]] = stack[0].precisions[0]
-    for i, machine in enumerate(stack):
-        block = shapes.deep_block(deep.weights, places, i)
-        block.copy_(machine.weights * (_UPPER_SHARE if i else 1))
-        biases[i + 1].copy_(machine.biases[1])
-        if i:
-            biases[i + 1] *= _UPPER_SHARE
-            biases[i] -= block @ means[i]
-    deep.weights_changed()

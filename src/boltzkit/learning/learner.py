@@ -20,7 +20,7 @@ from . import fused, labels, ranks
 from .ascent import Ascent
 from .contrastive import Contrastive, Exact, Persistent
 from .gaps import Filler
-from .loop import UPDATES_A_MEASURE, Batch, Batches, DivergenceError, Measures, prefixed
+from .loop import UPDATES_A_MEASURE, Batch, Batches, DivergenceError, Measures, Stage, prefixed
 from .mixture import effort_for
 from .pseudo_likelihood import PseudoLikelihood
 from .reconstruction import Reconstruction
@@ -102,6 +102,13 @@ class MachineLearner:
     def chains(self) -> Tensor | None:
         """States of the first layer under the model, if the rule keeps any."""
         return self.rule.samples.clone() if isinstance(self.rule, Persistent) else None
+
+    def stage(self, name: str, data: Data) -> Stage:
+        settings = self.settings
+        batches = data.batches(
+            settings.batch_size, redraw=settings.rule not in RECONSTRUCTION_RULES
+        )
+        return Stage(name, self, batches, settings.n_updates, settings.learning_rate)
 
     def start_chains_at(self, states: Tensor | None) -> None:
         if isinstance(self.rule, Persistent) and states is not None:

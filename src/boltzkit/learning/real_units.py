@@ -13,12 +13,9 @@ class RealUnits:
 
     def __init__(self, machine: Machine, offsets: Tensor) -> None:
         self.machine, self.offsets, self.rows = machine, offsets, machine.layers[0].real_span
-        self._scale = torch.ones_like(machine.biases[0])
 
-    def scale(self) -> Tensor:
-        """For each column of the first layer: 1 / deviation, or 1 if it is discrete."""
-        torch.sqrt(self.machine.precision[self.rows], out=self._scale[self.rows])
-        return self._scale
+    def write_scale(self, scale: Tensor) -> None:
+        torch.sqrt(self.machine.precision[self.rows], out=scale[self.rows])
 
     def stretch_direction(self, weights: Tensor, bias: Tensor, squares: Tensor) -> Tensor:
         """The gradient for narrowing each unit about its offset, couplings and all."""

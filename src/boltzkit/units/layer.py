@@ -45,6 +45,10 @@ class Layer:
     def is_discrete(self) -> bool:
         return all(block.n_states for block in self.blocks)
 
+    @cached_property
+    def is_spins(self) -> bool:
+        return all(block.name == "spin" for block in self.blocks)
+
     def spans(self) -> Iterator[tuple[Units, slice, slice]]:
         """Each block, with its place among the units and among the field's columns."""
         unit = column = 0
