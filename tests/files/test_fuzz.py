@@ -148,9 +148,10 @@ def test_a_table_is_read_in_bulk_as_it_is_row_by_row(tmp_path, monkeypatch, seed
     assert sum(result is not None for result in results) > n / 4
 
 
-def test_numbers_are_written_as_pandas_writes_them(tmp_path):
+def test_plain_cells_are_written_as_pandas_writes_them(tmp_path):
     frame = pd.DataFrame({"a": [2**62, -1, 0], "b": [0.1, np.nan, -np.inf], "c": [1e22, 3.0, 1e-7]})
     frame["d"] = pd.array([2**62 + 1, None, 1], "Int64")
-    for part in (frame, frame[["a"]], frame[["b"]], frame[["d"]], frame[["a"]].astype(np.uint8)):
+    frame["e"], frame["f"] = ["banana", None, "100%s"], pd.Categorical(["x", "y", None])
+    for part in (frame, *(frame[[name]] for name in frame), frame[["a"]].astype(np.uint8)):
         write(part, path := tmp_path / "a.csv")
         assert path.read_text() == part.to_csv(index=False, na_rep="NA", lineterminator="\n")

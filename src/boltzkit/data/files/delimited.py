@@ -23,6 +23,7 @@ _MARKS = ",;\t|"
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
 _WRITTEN = {".tsv": "\t", ".tab": "\t", ".txt": "\t", ".hapt": " "}
 _SAMPLE_LINES, _SAMPLE_SIZE = 100, 20_000
+_ROWS_AT_ONCE = 4096
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first. Text that has
 # such apostrophes already gets one more, so that taking one off always gives the original.
 _FORMULA = re.compile(r"'*[=+\-@].", re.DOTALL)
@@ -75,16 +76,17 @@ def encode_text_table(data: Data, name: str) -> bytes:
     bare = is_bare(frame)
     names = [_escape(column) for column in frame.columns]
     frame = frame.set_axis(range(len(names)), axis=1)
-    texts = set(names)
+    texts = set()
     for i, dtype in enumerate(list(frame.dtypes)):
         if dtype.kind not in "biuf":
             frame[i], distinct = _escaped(frame[i])
             texts.update(distinct)
     # Quotes keep a mark inside a cell from being taken for the delimiter.
     marks = _MARKS + ("" if len(names) > 1 and name.lower().endswith((".csv", ".tsv")) else " ")
-    risky = not set(marks).isdisjoint("".join(texts))
+    risky = not set(marks).isdisjoint("".join([*names, *texts]))
     delimiter = _WRITTEN.get(Path(name).suffix.lower(), ",")
-    body = _lines_of_numbers(frame, delimiter)
+    needs_quotes = "" in texts or not set(marks + '"\n').isdisjoint("".join(texts))
+    body = None if needs_quotes else _plain_lines(frame, delimiter)
     text = (frame if body is None else frame[:0]).to_csv(
         sep=delimiter,
         header=False if bare else names,
@@ -105,15 +107,19 @@ def _escaped(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     return np.array([*distinct, np.nan], object)[codes], distinct
 
 
-def _lines_of_numbers(frame: pd.DataFrame, delimiter: str) -> list[bytes] | None:
-    """Return what pandas would write for the rows, in half its time."""
+def _plain_lines(frame: pd.DataFrame, delimiter: str) -> list[bytes] | None:
+    """Return what pandas would write for cells that need no quotes, in half its time."""
     dtypes = set(frame.dtypes)
-    if not all(x.kind in "iu" or x == np.float64 for x in dtypes):
+    if any(x.kind == "b" or (x.kind == "f" and x != np.float64) for x in dtypes):
         return None
-    line = delimiter.join(["%r"] * frame.shape[1]) + "\n"
-    is_uniform = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
-    rows = frame.to_numpy() if is_uniform else frame.to_numpy(object, na_value=np.nan)
-    return [(line % tuple(row.tolist())).replace("nan", "NA").encode() for row in rows]
+    line = delimiter.join(["%s"] * frame.shape[1]) + "\n"
+    lines = []
+    for top in range(0, len(frame), _ROWS_AT_ONCE):
+        part = frame.iloc[top : top + _ROWS_AT_ONCE]
+        is_uniform = len(dtypes) == 1 and not part.isna().to_numpy().any()
+        rows = part.to_numpy() if is_uniform else part.to_numpy(object, na_value="NA")
+        lines += [(line % tuple(row.tolist())).encode() for row in rows]
+    return lines
 
 
 def _find_delimiter(lines: list[str], suffix: str) -> str:
