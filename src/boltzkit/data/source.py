@@ -16,7 +16,7 @@ from .rows import Rows
 
 _DRAWS_AN_UPDATE = 2**24  # how far apart the random streams of successive updates start
 # Batches are prepared many at a time, since most of a small one's cost is overhead.
-_MOST_TOGETHER, _CPU_CELLS_AT_ONCE, _GPU_CELLS_AT_ONCE = 64, 2**18, 2**23
+_MOST_TOGETHER, _CPU_CELLS_AT_ONCE, _GPU_CELLS_AT_ONCE = 64, 2**20, 2**23
 _CELLS_FOR_MEANS = 2**25
 _RESIDENT_SHARE = 0.25  # of the GPU's free memory; larger data streams from the host
 

@@ -1,7 +1,6 @@
 """Apply a rule's direction to a machine: centring, penalties and the optimiser."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -110,7 +109,10 @@ class Ascent:
         if settings.bias_l2:
             bias.add_(machine.bias, alpha=-settings.bias_l2)
         scale = self._current_scale()
-        self._centre_and_penalise(weights, bias, scale)
+        # Plain SGD does nothing to the weights' direction, so one pass also moves along it.
+        is_plain = settings.optimizer == "sgd" and not settings.momentum and scale is None
+        moves_at_once = is_plain and suits_kernels(weights)
+        self._centre_and_penalise(weights, bias, scale, rate if moves_at_once else None)
         if settings.smoothing:  # Else the bias of a state that no row has falls for ever.
             seen = self.offsets[: len(self.lowest)]
             bias[: len(seen)] += seen.clamp(self.lowest, self.highest) - seen
@@ -126,7 +128,8 @@ class Ascent:
             bias_step[self.left].mul_(scale)
             self._mask(weight_step)
         machine.bias += bias_step
-        self._move(weight_step, size)
+        if not moves_at_once:
+            self._move(weight_step, size)
 
         if real is not None and stretch is not None:
             real.stretch(self.optimizers["stretch"].step(stretch).mul_(rate))
@@ -145,16 +148,22 @@ class Ascent:
         if self.machine.mask is not None:
             matrix *= self.machine.mask
 
-    def _centre_and_penalise(self, direction: Tensor, bias: Tensor, scale: Tensor | None) -> None:
-        weights = self.machine.weights
-        centres = self._centres
-        l1 = self.settings.l1
-        l2 = self.settings.l2
+    def _by_kernel(
+        self, step: Tensor, centring: kernels.Centring | None, size: Rate | None
+    ) -> None:
+        move = None if size is None else kernels.Move(as_cell(size), self.machine.bias.numpy())
+        arrays = step.numpy(), self.machine.weights.numpy(), self._centres.numpy()
+        kernels.update(*arrays, centring, move)
+
+    def _centre_and_penalise(
+        self, direction: Tensor, bias: Tensor, scale: Tensor | None, size: Rate | None
+    ) -> None:
+        weights, l1, l2 = self.machine.weights, self.settings.l1, self.settings.l2
         if suits_kernels(weights):
-            tensors = direction, weights, self.machine.mask, scale, centres, bias
-            arrays: list[Any] = [None if x is None else x.numpy() for x in tensors]
-            kernels.centre(l1, l2, *arrays)
+            optional = (None if x is None else x.numpy() for x in (self.machine.mask, scale))
+            self._by_kernel(direction, kernels.Centring(bias.numpy(), l1, l2, *optional), size)
             return
+        centres = self._centres
         columns = [centres[self.left], bias[self.left]]
         rows = [bias[self.right], centres[self.right]]
         direction.addmm_(torch.stack(columns, 1), torch.stack(rows), alpha=-1)
@@ -188,11 +197,10 @@ class Ascent:
 
     def _move(self, step: Tensor, size: Rate) -> None:
         """The biases absorb what the step does at the centres."""
-        machine, centres = self.machine, self._centres
         if suits_kernels(step):
-            arrays = (x.numpy() for x in (machine.weights, centres, machine.bias))
-            kernels.move(step.numpy(), as_cell(size), *arrays)
+            self._by_kernel(step, None, size)
             return
+        machine, centres = self.machine, self._centres
         step *= size
         machine.weights += step
         machine.biases[0].addmv_(step, centres[self.right], alpha=-1)

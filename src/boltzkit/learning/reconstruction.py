@@ -34,8 +34,13 @@ class Reconstruction(Rule):
         super().__init__(machine)
         self.settings = settings
 
-    def _activate(self, side: int, field: Tensor) -> Tensor:
-        return activation.activate(self.machine, side, self.settings.activations[side], field)
+    def _activate(self, side: int, field: Tensor, keeps_field: bool) -> Tensor:
+        name = self.settings.activations[side]
+        # The gradient needs the field only where the output does not give the slope.
+        overwrite = (
+            not keeps_field and activation.slope(self.machine.layers[side], name) is not None
+        )
+        return activation.activate(self.machine, side, name, field, overwrite)
 
     def _errors(self, step: _Step) -> Errors:
         """Minus the loss's derivative by the field."""
@@ -58,14 +63,15 @@ class Reconstruction(Rule):
             return machine.log_normalisers(side, field) - machine.log_weight(side, target, field)
         return (output - target).square().sum(1) / 2
 
-    def _unroll(self, data: Tensor) -> list[_Step]:
+    def _unroll(self, data: Tensor, keeps_fields: bool = False) -> list[_Step]:
         """The first two steps have the data and its hidden activities as their targets."""
         machine, steps = self.machine, []
-        values = [machine.layers[0].features(data), self._activate(1, machine.field(0, data))]
+        hidden = self._activate(1, machine.field(0, data), keeps_field=False)
+        values = [machine.layers[0].features(data), hidden]
         for side in (0, 1) * self.settings.n_sweeps:
             source, target = values[1 - side], values[side]
             field = machine.field_of_features(1 - side, source)
-            values[side] = self._activate(side, field)
+            values[side] = self._activate(side, field, keeps_fields)
             steps.append(_Step(side, source, field, values[side], target))
         return steps
 
@@ -84,6 +90,6 @@ class Reconstruction(Rule):
 
     def measure(self, data: Tensor) -> Measures:
         losses = [0.0, 0.0]
-        for step in self._unroll(data):
+        for step in self._unroll(data, keeps_fields=True):
             losses[step.side] += float(self._loss(step).mean())
         return {"visible_loss": losses[0], "hidden_loss": losses[1], "total_loss": sum(losses)}

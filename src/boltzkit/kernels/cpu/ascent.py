@@ -1,6 +1,6 @@
-"""What an update does to each weight, in two passes over memory."""
+"""What an update does to each weight."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .launch import APART, Kernel, count_tasks, inline, share
 from .simd import LANES, load, splat, store, where, wide_total
 from .tape import do, zeros
 
-_NO_MASK, _NO_SCALE = np.zeros((0, 0), bool), np.zeros(0, np.float32)
+_NO_MASK, _NO_VECTOR = np.zeros((0, 0), bool), np.zeros(0, np.float32)
 
 
 @inline
@@ -45,46 +45,55 @@ def move_row(
     return wide_total(moved)
 
 
+class Centring(NamedTuple):
+    directions: Array  # of all the biases
+    l1: float
+    l2: float
+    mask: Array | None = None
+    scales: Array | None = None
+
+
+class Move(NamedTuple):
+    """The biases give up what the step does at the offsets."""
+
+    size: Array
+    bias: Array
+
+
 @Kernel
-def _centre(task: int, n_tasks: int, arguments: Any) -> None:
-    direction, weights, mask, scales, offsets, directions, l1, l2 = arguments
+def _update(task: int, n_tasks: int, arguments: Any) -> None:
+    step, weights, offsets, directions, l1, l2, mask, scales, size, bias, absorbed = arguments
     begin, end = share(task, n_tasks, len(weights))
     other = len(offsets) - weights.shape[1]
     for i in range(begin, end):
-        row, scale = direction[i], scales[i] if len(scales) else np.float32(1)
-        centre_row(
-            row, weights[i], offsets[i], directions[i], offsets[other:], directions[other:],
-            l1 / scale, l2 / scale**2, scale,
-        )  # fmt: skip
+        row, scale = step[i], scales[i] if len(scales) else np.float32(1)
+        if len(directions):
+            centre_row(
+                row, weights[i], offsets[i], directions[i], offsets[other:], directions[other:],
+                l1 / scale, l2 / scale**2, scale,
+            )  # fmt: skip
         if len(mask):
             allowed = mask[i]
             for j in range(len(row)):
                 row[j] *= allowed[j]
+        if len(size):
+            own = absorbed[task]
+            bias[i] -= move_row(row, size[0], weights[i], offsets[i], offsets[other:], own)
 
 
-def centre(
-    l1: float, l2: float, direction: Array, weights: Array, mask: Array | None,
-    scales: Array | None, offsets: Array, directions: Array,
-) -> None:  # fmt: skip
-    """`offsets` and `directions` are those of all the biases: the other layer's come last."""
-    optional = _NO_MASK if mask is None else mask, _NO_SCALE if scales is None else scales
-    arguments = direction, weights, *optional, offsets, directions, float(l1), float(l2)
-    _centre(count_tasks(4 * weights.size, len(weights)), arguments)
+def update(
+    step: Array, weights: Array, offsets: Array, centring: Centring | None, move: Move | None
+) -> None:
+    """Centre and penalise the step, or move the weights by it, or do both in one pass.
 
-
-@Kernel
-def _move(task: int, n_tasks: int, arguments: Any) -> None:
-    step, size, weights, offsets, bias, absorbed = arguments
-    begin, end = share(task, n_tasks, len(weights))
-    others = offsets[len(offsets) - weights.shape[1] :]
-    for i in range(begin, end):
-        bias[i] -= move_row(step[i], size[0], weights[i], offsets[i], others, absorbed[task])
-
-
-def move(step: Array, size: Array, weights: Array, offsets: Array, bias: Array) -> None:
-    """Move the weights, and take from the biases what that does at the offsets."""
+    `offsets` are those of both layers: the other layer's come last.
+    """
     n_tasks = count_tasks(4 * weights.size, len(weights))
-    absorbed, second = zeros((n_tasks, weights.shape[1] + APART), np.float32), bias[len(weights) :]
-    _move(n_tasks, (step, size, weights, offsets, bias, absorbed))
-    for part in absorbed if len(second) else ():
+    directions, l1, l2, mask, scales = centring or Centring(_NO_VECTOR, 0, 0)
+    optional = _NO_MASK if mask is None else mask, _NO_VECTOR if scales is None else scales
+    size, bias = move or (_NO_VECTOR, _NO_VECTOR)
+    absorbed = (zeros if move else np.empty)((n_tasks, weights.shape[1] + APART), np.float32)
+    arguments = step, weights, offsets, directions, float(l1), float(l2), *optional
+    _update(n_tasks, (*arguments, size, bias, absorbed))
+    for part in absorbed if len(second := bias[len(weights) :]) else ():
         do(np.subtract, second, part[:-APART], second)

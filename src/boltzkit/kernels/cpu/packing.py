@@ -50,13 +50,18 @@ def _pack(task: int, n_tasks: int, arguments: Any) -> None:
     pack_part(matrix, transpose, tiles, first, last, begin, end)
 
 
+def empty_tiles(count: int, n_rows: int, width: int) -> Array:
+    """Room for that many packed matrices. PyTorch aligns it to cache lines."""
+    return torch.empty(count, -(-width // TILE), n_rows, TILE, dtype=torch.float32).numpy()
+
+
 def pack(matrix: Tensor, transpose: bool = False) -> Array:
-    """The matrix as [tile, row, column in tile], aligned to cache lines and padded with zeros."""
+    """The matrix as [tile, row, column in tile], padded with zeros."""
     array = matrix.numpy()
     n_rows, width = array.shape[::-1] if transpose else array.shape
     if array.flags.f_contiguous and not array.flags.c_contiguous:
         array, transpose = array.T, not transpose
-    tiles = torch.empty(-(-width // TILE), n_rows, TILE, dtype=torch.float32).numpy()
+    tiles = empty_tiles(1, n_rows, width)[0]
     _pack(count_tasks(8 * tiles.size, n_rows), (contiguous(array), transpose, tiles))
     return tiles
 

@@ -14,14 +14,15 @@ from ..layout import CATEGORICAL, Layout
 from .blocks import BLOCK_COLUMNS, BLOCK_ROWS, multiply_block
 from .events import TILE, Array, add_products, event_buffers, list_active, rows_at_once
 from .launch import Kernel, count_tasks, routine, share
-from .packing import pack, shares_by_tiles
+from .packing import empty_tiles, pack, pack_part, shares_by_tiles
 from .simd import LANES, bits, count_bits, load
 from .tape import contiguous
 
 _DEPTH = 1024  # rows of a tile that stay in the L2 cache
 # In multiply-adds of vectors within a block: an event in a tile, listing it, and sorting it too.
 _EVENT_COST, _LISTING_COST, _SORTING_COST = 7, 8, 30
-_CELLS_SAMPLED = 512
+_CELLS_SAMPLED, _MOST_PACKED_BY_EACH = 512, 2**17
+_NO_MATRIX = np.zeros((0, 0), np.float32)
 
 
 @routine
@@ -189,13 +190,16 @@ def correlate_units(
 
 @Kernel
 def _correlate(task: int, n_tasks: int, arguments: Any) -> None:
-    blocks, starts, states, tiles, zeros, afresh, out, group = arguments[:8]
+    blocks, starts, states, right, all_tiles, zeros, afresh, out, group = arguments[:9]
+    tiles, zero = all_tiles[task if len(right) else 0], np.int64(0)
+    if len(right):
+        pack_part(right, np.bool_(False), tiles, zero, len(tiles), zero, len(right))
     # Each thread keeps to one stretch of the result, which is the one it will read next.
     first, last = share(task, n_tasks, states.shape[1])
     for begin in range(first, last, group):
         correlate_units(
             blocks, starts, states, begin, min(begin + group, last), tiles, zeros,
-            afresh, out, starts[begin], arguments[8:], task,
+            afresh, out, starts[begin], arguments[9:], task,
         )  # fmt: skip
 
 
@@ -206,7 +210,13 @@ def correlate(
     (n_rows, n_units), width, n_columns = states.shape, int(layout.starts[-1]), right.shape[1]
     out = torch.empty(width, n_columns, dtype=torch.float32).numpy() if out is None else out
     n_tasks = count_tasks(states.size * n_columns // 8, n_units)
-    arrays = contiguous(states), pack(right), np.zeros(n_columns, np.float32)
+    # Packing a small matrix in each thread costs less than handing it from one to another.
+    is_small = 0 < right.numel() <= _MOST_PACKED_BY_EACH and n_units >= 128 * n_tasks
+    if is_small and right.is_contiguous():
+        own = right.numpy(), empty_tiles(n_tasks, n_rows, n_columns)
+    else:
+        own = _NO_MATRIX, pack(right)[None]
+    arrays = contiguous(states), *own, np.zeros(n_columns, np.float32)
     group = min(n_units, units_at_once(n_columns))
     sorting = sorting_buffers(n_tasks, n_rows, width, group)
     _correlate(n_tasks, (*layout, *arrays, not adds, out, group, *sorting))
