@@ -52,7 +52,8 @@ if __name__ == "__main__":
             for name in small:
                 small[name]()
                 memory = [working_memory(job[name]) for job in (small, large)]
-                few, many = (timed(job[name])[1] for job in (small, large))
+                rounds = [[timed(job[name])[1] for job in (small, large)] for _ in range(3)]
+                few, many = np.median(rounds, 0)
                 print(
                     f"{kind} {name}: {few:.3f} s to {many:.2f} s, {many / few:.1f}x; "
                     f"{memory[0]:.0f} MB to {memory[1]:.0f} MB",
