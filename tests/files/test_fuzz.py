@@ -130,22 +130,22 @@ def random_table(rng):
     return text, rng.choice(OPTIONS) | {"delimiter": mark}
 
 
-def test_a_table_is_read_in_bulk_as_it_is_row_by_row(tmp_path, monkeypatch, seed=0, n=1200):
-    rng, split_columns, results = random.Random(seed), bulk.split_columns, []
+def test_a_table_is_read_in_bulk_as_it_is_row_by_row(tmp_path, monkeypatch):
+    rng, split_columns, results = random.Random(0), bulk.split_columns, []
     monkeypatch.setattr(header, "_SAMPLE_CELLS", 0)  # The longest tables go past the sample.
 
     def watched(*arguments):
         results.append(split_columns(*arguments))
         return results[-1]
 
-    for _ in range(n):
+    for _ in range(1200):
         text, options = random_table(rng)
         (path := tmp_path / "a.txt").write_text(text, encoding="utf-8")
         monkeypatch.setattr(bulk, "split_columns", watched)
         quick = outcome(path, **options)
         monkeypatch.setattr(bulk, "split_columns", lambda *_: None)
         assert quick == outcome(path, **options), (text, options)
-    assert sum(result is not None for result in results) > n / 4
+    assert sum(result is not None for result in results) > 300
 
 
 def test_plain_cells_are_written_as_pandas_writes_them(tmp_path):

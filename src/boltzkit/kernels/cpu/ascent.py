@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .events import Array
+from .events import NO_VECTOR, Array
 from .functions import Floats
 from .launch import APART, Kernel, count_tasks, inline, share
 from .simd import LANES, load, splat, store, where, wide_total
 from .tape import do, zeros
 
-_NO_MASK, _NO_VECTOR = np.zeros((0, 0), bool), np.zeros(0, np.float32)
+_NO_MASK = np.zeros((0, 0), bool)
 
 
 @inline
@@ -89,9 +89,9 @@ def update(
     `offsets` are those of both layers: the other layer's come last.
     """
     n_tasks = count_tasks(4 * weights.size, len(weights))
-    directions, l1, l2, mask, scales = centring or Centring(_NO_VECTOR, 0, 0)
-    optional = _NO_MASK if mask is None else mask, _NO_VECTOR if scales is None else scales
-    size, bias = move or (_NO_VECTOR, _NO_VECTOR)
+    directions, l1, l2, mask, scales = centring or Centring(NO_VECTOR, 0, 0)
+    optional = _NO_MASK if mask is None else mask, NO_VECTOR if scales is None else scales
+    size, bias = move or (NO_VECTOR, NO_VECTOR)
     absorbed = (zeros if move else np.empty)((n_tasks, weights.shape[1] + APART), np.float32)
     arguments = step, weights, offsets, directions, float(l1), float(l2), *optional
     _update(n_tasks, (*arguments, size, bias, absorbed))

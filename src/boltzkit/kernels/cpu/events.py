@@ -14,6 +14,8 @@ TILE = 4 * LANES  # columns that are summed in registers; a tile's rows stay in 
 _ROWS_IN_L1, _FEWEST_EVENTS = 128, 24
 
 Array = np.ndarray
+# For arguments that a call leaves out: None would make Numba compile the kernel again.
+NO_VECTOR, NO_MATRIX = np.zeros(0, np.float32), np.zeros((0, 0), np.float32)
 
 
 @inline

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ..layout import CATEGORICAL, GAUSSIAN, Layout, Path
 from .events import (
+    NO_MATRIX,
+    NO_VECTOR,
     TILE,
     Array,
     add_products,
@@ -25,9 +27,8 @@ from .tape import copy_of, zeros
 REFRESH = 256  # sweeps after which fields are summed afresh, so that rounding cannot build up
 _FEW_WEIGHTS = 2**13
 
-_NO_VECTOR, _NO_MATRIX = np.zeros(0, np.float32), np.zeros((0, 0), np.float32)
 _NO_TILES = np.zeros((0, 0, 0), np.float32)
-_NO_PATH = np.zeros((0, 0)), np.zeros((1, 0), np.float32), *[_NO_VECTOR] * 2, *[_NO_TILES] * 3
+_NO_PATH = np.zeros((0, 0)), np.zeros((1, 0), np.float32), *[NO_VECTOR] * 2, *[_NO_TILES] * 3
 
 
 class Job(NamedTuple):
@@ -101,7 +102,7 @@ def prepare(
         )
     arguments: tuple[Any, ...] = (
         *layout, edges, _restless(layout, edges), bias.numpy(), precision.numpy(), up, down,
-        states.numpy(), counters.numpy(), _NO_MATRIX if free is None else free.float().numpy(),
+        states.numpy(), counters.numpy(), NO_MATRIX if free is None else free.float().numpy(),
         fields, (np.zeros if path is None else zeros)(n_chains, np.float64),
         int(n_sweeps), first_side, np.float32(overshoot), *annealing,
         *event_buffers(n_tasks, 2 * group * n_units),

@@ -12,7 +12,15 @@ from torch import Tensor
 
 from ..layout import CATEGORICAL, Layout
 from .blocks import BLOCK_COLUMNS, BLOCK_ROWS, multiply_block
-from .events import TILE, Array, add_products, event_buffers, list_active, rows_at_once
+from .events import (
+    NO_MATRIX,
+    TILE,
+    Array,
+    add_products,
+    event_buffers,
+    list_active,
+    rows_at_once,
+)
 from .launch import Kernel, count_tasks, routine, share
 from .packing import empty_tiles, pack, pack_part, shares_by_tiles
 from .simd import LANES, bits, count_bits, load
@@ -22,7 +30,6 @@ _DEPTH = 1024  # rows of a tile that stay in the L2 cache
 # In multiply-adds of vectors within a block: an event in a tile, listing it, and sorting it too.
 _EVENT_COST, _LISTING_COST, _SORTING_COST = 7, 8, 30
 _CELLS_SAMPLED, _MOST_PACKED_BY_EACH = 512, 2**17
-_NO_MATRIX = np.zeros((0, 0), np.float32)
 
 
 @routine
@@ -215,7 +222,7 @@ def correlate(
     if is_small and right.is_contiguous():
         own = right.numpy(), empty_tiles(n_tasks, n_rows, n_columns)
     else:
-        own = _NO_MATRIX, pack(right)[None]
+        own = NO_MATRIX, pack(right)[None]
     arrays = contiguous(states), *own, np.zeros(n_columns, np.float32)
     group = min(n_units, units_at_once(n_columns))
     sorting = sorting_buffers(n_tasks, n_rows, width, group)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..layout import BINARY, CATEGORICAL, GAUSSIAN, RELU, SPIN, Layout
 from . import draws
-from .events import Array
+from .events import NO_MATRIX, Array
 from .functions import Floats, exp, log, mills_ratio, normal_density
 from .launch import APART, Kernel, count_tasks, inline, routine, share
 from .simd import LANES, first, leading, load, magnitude, splat, sqrt, store, where, wide_total
@@ -16,7 +16,6 @@ from .tape import contiguous
 _FACTORS_A_LOG = 64 * LANES  # each is at most 2, so that their product stays finite
 _FAR_TAIL = 30  # deviations, beyond which a mean would be lost in a difference
 _LOG_2_PI = math.log(2 * math.pi)
-NO_MATRIX = np.zeros((0, 0), np.float32)
 
 
 @inline
