@@ -58,12 +58,22 @@ def start(model, n):
     ("n", "clamped", "rungs"), [(1, False, 0), (66, True, 0), (66, False, 1), (66, True, 3)]
 )
 def test_sweeps_match_the_reference(shape, n, clamped, rungs):
+    compare_with_the_reference(shape, n, clamped, rungs, n_components=17)
+
+
+@pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3], SHAPES[7]])
+@pytest.mark.parametrize("n_components", [64, 65, 300])
+def test_annealing_from_many_components(shape, n_components):
+    compare_with_the_reference(shape, 66, False, 1, n_components)
+
+
+def compare_with_the_reference(shape, n, clamped, rungs, n_components):
     model = machine(shape, scale=0.1)
     fast, plain = start(model, n), start(model, n)
     if clamped:
         fast.free = plain.free = normal(4, *fast.states.shape) < 1
     path = (
-        (mixture(model, 17), torch.linspace(0, 1, 4 * rungs).double().view(4, rungs))
+        (mixture(model, n_components), torch.linspace(0, 1, 4 * rungs).double().view(4, rungs))
         if rungs
         else None
     )

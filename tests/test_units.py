@@ -58,3 +58,14 @@ def test_normaliser_mean_and_draws(name, field):
     else:
         deciles = np.interp(drawn, states, p.cumsum()) * 10
         assert chisquare(np.bincount(deciles.astype(int), minlength=10)).pvalue > FALSE_ALARM
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("field", [*FIELDS, -14.0, 14.0, 20.0, 60.0, 500.0])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_gradient_of_the_normaliser_is_the_mean(name, field, dtype):
+    unit, fields, _, _ = naive_law(name, field)
+    fields = torch.tensor(fields, dtype=dtype, requires_grad=True)
+    precision = torch.tensor(PRECISION, dtype=dtype)
+    (got,) = torch.autograd.grad(unit.log_normaliser(fields, precision).sum(), fields)
+    np.testing.assert_allclose(got, unit.mean(fields.detach(), precision), rtol=1e-5, atol=2e-5)

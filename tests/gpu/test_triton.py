@@ -46,14 +46,16 @@ def test_uniform_numbers_are_those_of_the_cpu(device):
         assert torch.equal(random.uniform(there, width).cpu(), random.uniform(here, width))
 
 
-def compare_with_the_reference(model, device, n, clamped, rungs, n_sweeps=2, field_error=0.0):
+def compare_with_the_reference(
+    model, device, n, clamped, rungs, n_sweeps=2, field_error=0.0, n_components=17
+):
     plain, side = start(model, n), int(not clamped and not model.is_lateral)
     plain.free = normal(4, *plain.states.shape) < 1 if clamped else None
     fast = gibbs.Chains(*moved([plain.states, plain.counters, plain.free], device, {}))
     path = None
     if rungs:
         betas = torch.linspace(0, 1, (n_sweeps + 1) * rungs).double().view(-1, rungs)
-        path = [mixture(model, 17), betas]
+        path = [mixture(model, n_components), betas]
     got = gibbs.step(
         moved(model, device, {}), fast, n_sweeps, first_side=side, path=moved(path, device, {})
     )
@@ -72,6 +74,12 @@ def compare_with_the_reference(model, device, n, clamped, rungs, n_sweeps=2, fie
 def test_sweeps_match_the_reference(device, shape, n, clamped, rungs):
     rounding = 0 if rungs else 2e-3  # Only annealing must be as good as float32.
     compare_with_the_reference(machine(shape, 0.3), device, n, clamped, rungs, field_error=rounding)
+
+
+@pytest.mark.parametrize("shape", ["mixed", "lateral"])
+@pytest.mark.parametrize("n_components", [65, 300])
+def test_annealing_from_many_components(device, shape, n_components):
+    compare_with_the_reference(machine(shape, 0.3), device, 15, False, 1, n_components=n_components)
 
 
 def test_long_runs_replay_from_a_graph(device, monkeypatch):

@@ -174,14 +174,14 @@ class Exact(Rule):
         for states in self.enumeration.chunks():
             p, done = probabilities[done : done + len(states)], done + len(states)
             if side:
-                left, right = machine.mean(0, machine.field(1, states)), states
+                field = machine.field(1, states)
+                left, right = machine.mean(0, field), states
+                if squares is not None:  # Real units are never the enumerated ones.
+                    squares -= p @ first.mean_squares(field, machine.precisions[0], left)
             else:
                 left, right = first.features(states), partner(machine, states)
             weights.addmm_(left.T, right * p[:, None], alpha=-1)
             bias -= p @ (left if machine.is_lateral else torch.cat([left, right], 1))
-            if squares is not None:
-                real = first.real_span
-                squares -= p @ (left[:, real].square() + 1 / machine.precision[real])
         return Direction(
             weights, bias, means, lambda s: partners if s else first.features(data), squares
         )

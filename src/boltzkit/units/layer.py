@@ -179,6 +179,11 @@ class Layer:
             return self.blocks[0].pull_back(*tensors)
         return _join([b.pull_back(*(x[..., c] for x in tensors)) for b, _, c in self.spans()])
 
+    def mean_squares(self, field: Tensor, precision: Tensor, mean: Tensor) -> Tensor:
+        """<x^2> of the real units. Their variance is the slope of their mean by the field."""
+        variance = self.pull_back(field, precision, mean, torch.ones_like(mean))
+        return (mean.square() + variance)[..., self.real_span]
+
     def draw(self, field: Tensor, precision: Tensor | None, u: Tensor) -> Tensor:
         precision = self._or_ones(precision, field)
         if _suit_kernels(field, precision) and u.dtype == field.dtype:

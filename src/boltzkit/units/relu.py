@@ -20,7 +20,11 @@ class ReLU(Units):
     def log_normaliser(self, field: Tensor, precision: Tensor) -> Tensor:
         z = field / precision.sqrt()
         # z^2 / 2 and log_ndtr(z) cancel for negative z; erfcx holds their sum.
-        scaled = torch.where(z < 0, (erfcx(-z / math.sqrt(2)) / 2).log(), z * z / 2 + log_ndtr(z))
+        # Each branch sees only its own side: an overflow in the unused one gives a NaN gradient.
+        below, above = torch.where(z < 0, z, 0), torch.where(z < 0, 0, z)
+        scaled = torch.where(
+            z < 0, (erfcx(-below / math.sqrt(2)) / 2).log(), above.square() / 2 + log_ndtr(above)
+        )
         return scaled + torch.log(2 * math.pi / precision) / 2
 
     def mean(self, field: Tensor, precision: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..layout import CATEGORICAL, GAUSSIAN
 from .draws import cumulate, peak, pick
-from .events import TILE, Array
+from .events import Array
 from .job import Job
 from .launch import inline, routine
 from .random import key_at, uniforms
@@ -53,7 +53,8 @@ def step(job: Job, chain: int, sweep: int, log_density: float, work: Array) -> i
 
     `log_density` is the model's, without its quadratic part.
     """
-    state, size, logits = job.states[chain], len(job.base), work[TILE:]
+    state, size = job.states[chain], len(job.base)
+    logits = work[size + LANES :]  # The running sums lie before them, in whole vectors.
     rung = chain % job.betas.shape[1]
     before, beta = job.betas[sweep, rung], job.betas[sweep + 1, rung]
     for j in range(0, size, LANES):

@@ -87,7 +87,7 @@ def prepare(
     group = rows_at_once(n_chains, n_tasks, 2 * n_units)
     fields = torch.empty(n_chains, width + -width % LANES, dtype=torch.float32).numpy()
     fields[:, width:] = 0
-    annealing = _NO_PATH
+    annealing, n_components = _NO_PATH, 0 if path is None else len(path.fields)
     if path is not None:
         middle = layout.starts[edges[1]]
         half_offsets = (path.offsets / 2).numpy()
@@ -107,7 +107,7 @@ def prepare(
         int(n_sweeps), first_side, np.float32(overshoot), *annealing,
         *event_buffers(n_tasks, 2 * group * n_units),
         np.zeros((n_tasks, group + 1), np.int64), np.zeros((n_tasks, group), np.int64),
-        np.empty((n_tasks, width + 2 * TILE), np.float32),
+        np.empty((n_tasks, width + 2 * (n_components + TILE)), np.float32),
     )  # fmt: skip
     return n_tasks, Job(*arguments)
 
@@ -149,4 +149,5 @@ def publish(job: Job, task: int, top: int, n_chains: int, side: int, to: int, af
         tiles = job.base_down if side else job.base_up
         for i in range(n_chains):
             target = job.logits[side, top + i]
-            add_rows(tiles, 0, columns, amounts, ends[i], ends[i + 1], target, target)
+            for tile in range(len(tiles)):
+                add_rows(tiles, tile, columns, amounts, ends[i], ends[i + 1], target, target)
