@@ -1,14 +1,24 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint gpu
+.PHONY: demo test test-floors test-newest lint gpu
 
 demo: $(READY)
 	$(BIN)/boltzkit demo
 
 test: $(READY)
 	$(BIN)/pytest
+
+# Every dependency at the lowest version that pyproject.toml allows.
+test-floors: .venv-floors/ready
+	.venv-floors/bin/pytest
+
+# The newest Python that PyTorch and Numba support, and the newest version of every dependency.
+test-newest: .venv-newest/ready
+	.venv-newest/bin/pytest
 
 # On a machine with a GPU. DATA is the benchmarks' data folder.
 gpu: $(READY)
@@ -26,4 +36,20 @@ lint: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+INSTALL = $(@D)/bin/pip install --quiet uv \
+	&& $(@D)/bin/uv pip install --quiet --python $(@D) --editable '.[test]'
+
+# Each "name>=version" among the dependencies and extras becomes the constraint "name==version".
+.venv-floors/ready: pyproject.toml
+	$(OLDEST_PYTHON) -m venv $(@D)
+	sed -n '/^dependencies/,/^\[project.scripts/p' $< | grep -oE '[a-z0-9-]+>=[0-9.]+' \
+		| sed 's/>=/==/' > $(@D)/floors.txt
+	$(INSTALL) --constraint $(@D)/floors.txt
+	touch $@
+
+.venv-newest/ready: pyproject.toml
+	$(NEWEST_PYTHON) -m venv $(@D)
+	$(INSTALL) --upgrade
 	touch $@
