@@ -113,8 +113,11 @@ def fit(
         raise ValueError(
             f"{checkpoint} holds an unfinished run. Add --resume, or delete it to start afresh."
         )
-    if resume and not (checkpoint.exists() or output.exists()):
-        raise ValueError(f"There is no {checkpoint} to resume from. Leave out --resume.")
+    if resume and not checkpoint.exists():
+        raise ValueError(
+            f"There is no {checkpoint} to resume from: the run has finished, or never began. "
+            "Leave out --resume to train afresh."
+        )
     X, y = read(data), None if labels is None else read_labels(labels)
     if target:
         X, y = split_targets(X, target)
@@ -124,7 +127,7 @@ def fit(
         X, y = labelled_rows(X, y)
 
     if resume:
-        estimator = boltzkit.load(checkpoint if checkpoint.exists() else output, "cpu")
+        estimator = boltzkit.load(checkpoint, "cpu")
     else:
         given = {
             "n_updates": updates, "random_state": seed, "hidden": hidden_type,
@@ -188,12 +191,15 @@ def _estimator(kind: Kind | Task, hidden: str | None, given: dict[str, Any]) -> 
 @contextmanager
 def _stopping_hint(checkpoint: Path) -> Iterator[None]:
     """A batch system's SIGTERM saves a checkpoint, as Ctrl-C does."""
-    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # SIGINT itself would not do, since a script's background jobs ignore it.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:
         if checkpoint.exists():
             print("Stopped. Add --resume to the same command to go on.", file=sys.stderr)
+        else:
+            print("Stopped, with no progress to keep.", file=sys.stderr)
         raise
     finally:
         signal.signal(signal.SIGTERM, before)

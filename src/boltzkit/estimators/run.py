@@ -37,7 +37,8 @@ class Run:
 
     def __init__(self, journal: Journal, verbose: bool, save: Callable[[], None] | None) -> None:
         self.journal, self._verbose, self._save = journal, verbose and ranks.mine() == 0, save
-        self._interrupted, self._began = False, time.monotonic()
+        self._signals: set[int] = set()  # Those that have asked the run to stop.
+        self._is_deferring, self._began = False, time.monotonic()
         self._due = self._began + _SHORTEST_WAIT
 
     def remember(self, name: str, compute: Callable[[], float]) -> float:
@@ -65,7 +66,7 @@ class Run:
                 stack.enter_context(self._deferring_interrupts())
                 callbacks.append(self._checkpoint)
             loop.train(stage, callbacks, done)
-        if self._interrupted:  # after the last update
+        if self._signals:  # One came after the last update.
             raise KeyboardInterrupt
 
     def _record(self, stage: Stage, done: int, measures: Measures | None) -> None:
@@ -75,8 +76,8 @@ class Run:
     def _checkpoint(self, stage: Stage, done: int, measures: Measures | None) -> None:
         if ranks.count() > 1 and measures is None:  # Ranks must agree, which costs a message.
             return
-        late = time.monotonic() >= self._due
-        interrupted, late = ranks.agree((self._interrupted, late))
+        reports = ranks.gather((bool(self._signals), time.monotonic() >= self._due))
+        interrupted, late = map(any, zip(*reports, strict=True))
         if interrupted or late or done == stage.n_updates or stage.should_stop():
             state = {name: tensor.cpu().clone() for name, tensor in stage.learner.state().items()}
             self.journal.done[stage.name] = done
@@ -92,25 +93,52 @@ class Run:
 
     @contextmanager
     def saving_on_interrupt(self) -> Iterator[None]:
+        """Write a checkpoint before Ctrl-C or SIGTERM takes its usual effect."""
+        if self._save is None:
+            yield
+            return
+        handlers = _stopping_handlers()
         try:
+            for number in handlers:
+                signal.signal(number, self._interrupt)
             yield
         except KeyboardInterrupt:
-            if self._save is not None and self.journal.done:
-                self._save()
+            if self.journal.done:
+                with self._deferring_interrupts():  # A second signal must not spoil the saving.
+                    self._save()
             raise
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+                if number in self._signals and handler is signal.SIG_DFL:
+                    signal.raise_signal(number)
+
+    def _interrupt(self, number: int, frame: object) -> None:
+        # Python drops an exception that is raised in a finaliser, so the signal is noted too.
+        self._signals.add(number)
+        if not self._is_deferring:
+            raise KeyboardInterrupt
 
     @contextmanager
     def _deferring_interrupts(self) -> Iterator[None]:
-        """Ctrl-C waits for the end of the update, so that the checkpoint is consistent."""
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-        signal.signal(signal.SIGINT, lambda *_: setattr(self, "_interrupted", True))
+        """Make signals wait for the end of an update, so that the checkpoint is consistent."""
+        self._is_deferring = True
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            self._is_deferring = False
+
+
+def _stopping_handlers() -> dict[int, Any]:
+    """Return the handlers by which Ctrl-C and SIGTERM would now stop the program.
+
+    A signal that is ignored, or that the program handles in its own way, is left alone.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return {}
+    stopping = signal.SIG_DFL, signal.default_int_handler
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+    return {number: handler for number, handler in handlers.items() if handler in stopping}
 
 
 @contextmanager
