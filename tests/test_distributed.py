@@ -18,11 +18,21 @@ TRAIN = """
 import sys, numpy as np, torch.distributed as distributed, boltzkit
 distributed.init_process_group("gloo")
 X, y = np.load("X.npy"), np.load("y.npy")
-machine = boltzkit.RBM(12, n_updates=500, random_state=0).fit(X)
-network = boltzkit.DBNClassifier((16,), n_updates=30, n_fine_tune_updates=60).fit(X, y)
+machine = boltzkit.RBM(12, n_updates=500, random_state=0, distributed=True).fit(X)
+network = boltzkit.DBNClassifier((16,), n_updates=30, n_fine_tune_updates=60, distributed=True)
+network.fit(X, y)
 arrays = machine.weights_, network.weights_[0], machine._trained.chains
 np.savez(f"rank{distributed.get_rank()}", *arrays)
 machine.save("model")
+
+own = X[distributed.get_rank() :: 2]
+boltzkit.RBM(4, n_updates=20, random_state=0).fit(own).save(f"own{distributed.get_rank()}")
+for method in ("fit", "partial_fit"):
+    try:
+        getattr(boltzkit.RBM(4, n_updates=20, distributed=True), method)(own)
+        sys.exit("Different rows were accepted.")
+    except ValueError as error:
+        assert "different data" in str(error)
 distributed.destroy_process_group()
 """
 
@@ -65,6 +75,14 @@ def test_ranks_agree_with_each_other_and_with_one_process(launch):
     assert not np.array_equal(first[2], second[2])
     alone = boltzkit.RBM(12, n_updates=500, random_state=0).fit(X[:1400])
     assert boltzkit.load("model").score(X[1400:]) == pytest.approx(alone.score(X[1400:]), abs=0.4)
+    for rank in (0, 1):  # A fit that did not ask to be shared is not.
+        wanted = boltzkit.RBM(4, n_updates=20, random_state=0).fit(X[:1400][rank::2]).weights_
+        np.testing.assert_allclose(boltzkit.load(f"own{rank}").weights_, wanted, atol=0.02)
+
+
+def test_sharing_needs_a_process_group():
+    with pytest.raises(ValueError, match="init_process_group"):
+        boltzkit.RBM(distributed=True).fit(X)
 
 
 def test_a_killed_rank_fails_the_run_and_it_resumes(launch, tmp_path):

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from ..kernels.cpu.scaling import standardise
-from ..kernels.cpu.tape import do
 from ..models.machine import has_gaps
 from ..units import Binary, Categorical, Units
 
@@ -111,7 +110,7 @@ class Numbers:
         values, centre, width = x.numpy(), self.centre.numpy(), self.width.numpy()
         z = standardise(values, centre, width, _FARTHEST)
         if self._is_bent:
-            do(self._bend, values, z)
+            self._bend(values, z)
         return torch.from_numpy(z)
 
     def _bend(self, values: np.ndarray, z: np.ndarray) -> None:

@@ -62,13 +62,6 @@ class Rows:
         """Refuse any bad row now."""
         self._is_complete = not sum(part.has_gaps for part in self._checked_parts(1))
 
-    def if_few_and_complete(self, most: int) -> np.ndarray | None:
-        """All the checked codes."""
-        if self._codes is None or len(self._codes) > most:
-            return None
-        codes, has_gaps, _ = self._checked(self._codes)
-        return None if has_gaps else codes
-
     def sparse_chunks(self, cells_a_row: int) -> Iterator[Any] | None:
         """The same as CSR matrices, if the table is sparse and holds only bits or probabilities."""
         table, schema = self.table, self.schema

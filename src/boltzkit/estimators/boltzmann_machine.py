@@ -1,7 +1,7 @@
 """The fully connected Boltzmann machine."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -36,8 +36,6 @@ class BoltzmannMachine(Undirected):
     hidden: str = "auto"
     rule: str = "pcd"
     mask: Any = None
-
-    _IS_FEED_FORWARD: ClassVar[bool] = False
 
     @classmethod
     def from_parameters(cls, couplings: Any, bias: Any, **params: Any) -> Self:

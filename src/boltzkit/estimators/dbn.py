@@ -101,7 +101,9 @@ class DBN(Stack, Density):
         variants, log_scales = region or Region.of_points(states)
         guides, gappy = states.clone(), states.isnan().any(1) if has_gaps(states) else None
         if gappy is not None:
-            guides[gappy] = self._first.conditional.draws(states[gappy], 0, 1)[:, 0]
+            first = self._first.conditional
+            own = random.streams_of_rows(first.seed, states[gappy])
+            guides[gappy] = first.draws(states[gappy], own, 1)[:, 0]
         # As many draws at once as fill a chunk, so that a single row is not slow.
         together, results = max(1, min(n_draws, 2**19 // (len(states) * self._widest))), []
         streams = random.split(random.streams_of_rows(self._seed, states), n_draws).view(

@@ -108,9 +108,8 @@ class Density(Decoder, Sampler):
                 return values
             return values.cpu() + schema.log_scale(codes, states)
 
-        name = "score" if self._has_closed_form and not is_dithered else None
         cells_a_row = self._widest * (N_DRAWS if is_dithered else 1) // 2
-        values = self._map_codes(rows, of_chunk, name, cells_a_row, float, self._has_closed_form)
+        values = self._map_codes(rows, of_chunk, cells_a_row, float, self._has_closed_form)
         # By Jensen's inequality, a row of probabilities bounds the bits drawn from it.
         return values, rows.has_fractions or any(bounds)
 

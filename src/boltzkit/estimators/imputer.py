@@ -4,7 +4,6 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -17,6 +16,7 @@ from ..models.machine import States, has_gaps
 from . import parameters
 from .chunks import collect
 from .model import Model
+from .parameters import RandomState
 
 
 class Imputer(Model):
@@ -26,15 +26,17 @@ class Imputer(Model):
     @abstractmethod
     def _bottom(self) -> Trained: ...
 
-    def impute(self, X: Any, n_draws: int | None = None) -> Any:
+    def impute(self, X: Any, n_draws: int | None = None, random_state: RandomState = None) -> Any:
         """`X` with its missing cells filled. Other cells never change.
 
         A number gets its conditional mean and a category the likeliest one. With `n_draws`,
-        the result is a list of that many copies, each filled by a draw from the model.
+        the result is a list of that many copies, each filled by a draw from the model. Draws
+        differ from call to call unless `random_state` is given.
         """
         rows = self._rows(X)
         if n_draws is not None:
-            drawn = self._draw_gaps(rows, parameters.whole("n_draws", n_draws, 1))
+            n_draws = parameters.whole("n_draws", n_draws, 1)
+            drawn = self._draw_gaps(rows, n_draws, self._fresh_seed(random_state))
             return [output.fill(self._schema, rows.table, codes) for codes in drawn.swapaxes(0, 1)]
         filled = map(self._best_codes, rows.chunks(self._bottom.machine.units.width))
         return output.fill(self._schema, rows.table, collect(len(rows), filled))
@@ -69,19 +71,17 @@ class Imputer(Model):
         return result
 
     @explaining_memory
-    def _draw_gaps(self, rows: Rows, n_draws: int) -> np.ndarray:
+    def _draw_gaps(self, rows: Rows, n_draws: int, seed: int) -> np.ndarray:
+        """Codes as [row, draw, column]. Equal rows get independent draws too."""
         schema, conditional = self._schema, self._bottom.conditional
-        width = conditional.machine.units.width
-        keys = collect(len(rows), (random.streams_of_rows(0, codes) for codes in rows.chunks(1)))
-        # Equal rows must not get equal draws, or the draws would not be independent.
-        repeats = torch.tensor(pd.Series(keys).groupby(keys).cumcount().to_numpy())
+        machine = conditional.machine
         check_room("The result", 8 * len(rows) * n_draws * len(schema.places), CPU)
         result, done = np.zeros((len(rows), n_draws, len(schema.places))), 0
-        for codes in rows.chunks(width * n_draws):
+        for codes in rows.chunks(machine.units.width * n_draws):
             gappy = torch.where(codes.isnan().any(1))[0]
             if len(gappy):
-                salt = repeats[done + gappy].to(conditional.machine.device)
-                states = conditional.draws(self._first_layer(codes[gappy]), salt, n_draws)
+                counters = random.streams(seed, len(codes), done)[gappy].to(machine.device)
+                states = conditional.draws(self._first_layer(codes[gappy]), counters, n_draws)
                 drawn = schema.decode(states.flatten(0, 1)[:, : schema.layer.size])
                 result[done + gappy.numpy()] = drawn.reshape(len(gappy), n_draws, -1)
             done += len(codes)

@@ -46,6 +46,7 @@ class Model(BaseEstimator, ABC):
     l2: float | None = None
     checkpoint: FilePath | None = None
     device: str = "auto"
+    distributed: bool = False
     random_state: RandomState = None
     verbose: bool = False
 
@@ -70,8 +71,7 @@ class Model(BaseEstimator, ABC):
         if not hasattr(self, "_journal"):
             self._check_fitted()
         names = ("_journal",) if hasattr(self, "_journal") else self._STATE
-        if ranks.mine() == 0:
-            files.save(self, {name: getattr(self, name) for name in names}, path)
+        files.save(self, {name: getattr(self, name) for name in names}, path)
 
     @devices.explaining_memory
     def to(self, device: str | torch.device) -> Self:
@@ -111,6 +111,7 @@ class Model(BaseEstimator, ABC):
     def _check_parameters(self) -> None:
         """Refuse bad parameters before any data is read."""
         parameters.chosen_settings(vars(self))
+        parameters.one_of("distributed", self.distributed, (True, False))
         devices.resolve(self.device)
 
     def _chosen(self, rule: str) -> dict[str, Any]:
@@ -121,22 +122,32 @@ class Model(BaseEstimator, ABC):
         self._check_parameters()
         if self.checkpoint is not None:
             check_output(self.checkpoint)
+        with ranks.sharing(self.distributed):
+            return self._run(journal, X, sample_weight, targets)
+
+    def _run(
+        self, journal: Journal | None, X: Any, sample_weight: Any, targets: dict[str, Any]
+    ) -> Self:
         # The work is done on a copy, so a fit that fails leaves a fitted model as it was.
         fresh = copy.copy(self)
         fresh._seed = journal.seed if journal else ranks.agree(parameters.seed(self.random_state))
         source = fresh._first_source(X, sample_weight)
-        fingerprint = _fingerprint(source, targets) if self.checkpoint is not None else ""
+        is_compared = self.checkpoint is not None or self.distributed
+        fingerprint = shared_fingerprint(source, targets) if is_compared else ""
         fresh._journal = journal or Journal(fresh._seed, fingerprint, ranks.count())
         _check_resumable(fresh._journal, fingerprint)
-        path = self.checkpoint
-        run = Run(fresh._journal, self.verbose, None if path is None else lambda: fresh.save(path))
+        save = None if self.checkpoint is None else fresh._write_checkpoint
+        run = Run(fresh._journal, self.verbose, save)
         with run.saving_on_interrupt(), torch.inference_mode(False):
             fresh._train(source, run, **targets)
         fresh._history = run.journal.history
         self._adopt(fresh)
-        if path is not None:
-            self.save(path)
+        self._write_checkpoint()
         return self
+
+    def _write_checkpoint(self) -> None:
+        if self.checkpoint is not None and ranks.mine() == 0:
+            self.save(self.checkpoint)
 
     def _adopt(self, fresh: "Model") -> None:
         state = {name: getattr(fresh, name) for name in self._STATE}
@@ -201,13 +212,19 @@ class Model(BaseEstimator, ABC):
         return tags
 
 
-def _fingerprint(source: Source, targets: dict[str, Any]) -> str:
+def shared_fingerprint(source: Source, targets: dict[str, Any]) -> str:
+    """A hash of the training data, which every rank of a shared run must have alike."""
     rows, digest = source.rows, hashlib.sha256()
     for span in spans(len(rows), len(rows.schema.places)):
         digest.update(np.nan_to_num(rows.codes(span).astype(float), nan=np.inf).tobytes())
     for extra in (source.order.weights, *targets.values()):
         if extra is not None:
             digest.update(pd.util.hash_array(np.ravel(extra)).tobytes())
+    if len(set(ranks.gather(digest.hexdigest()))) > 1:
+        raise ValueError(
+            "The ranks were given different data. With distributed=True each needs all the rows, "
+            "and takes its own share of every batch."
+        )
     return digest.hexdigest()
 
 

@@ -13,7 +13,6 @@ from torch import Tensor
 from ..data import output
 from ..data.containers import as_table, dense, singles, spans
 from ..data.rows import Rows
-from ..kernels.cpu.replays import MOST_CELLS
 from ..kernels.cpu.survey import survey
 from ..kernels.devices import CPU, upload
 from ..models.machine import States
@@ -22,7 +21,6 @@ from .imputer import Imputer
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
-    _IS_FEED_FORWARD: ClassVar[bool] = True  # Means follow from a whole layer without sampling.
     _ROOM: ClassVar[float] = 0.25  # that a row's means need, in units of `_widest`
 
     @property
@@ -53,21 +51,11 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
             return None
         return rows.sparse_chunks(2 * max(self.hidden_sizes_) or self._widest)
 
-    @property
-    def _most_replayed(self) -> int:
-        """In rows."""
-        return MOST_CELLS // self._widest if self._bottom.machine.weights.is_cpu else 0
-
     def _map_codes(
-        self, rows: Rows, function: Callable[[Any], Tensor], name: str | None,
-        cells_a_row: int, dtype: type, sparse: bool,
+        self, rows: Rows, function: Callable[[Any], Tensor], cells_a_row: int, dtype: type,
+        sparse: bool,
     ) -> np.ndarray:  # fmt: skip
-        """Join the function's results for the rows. With `sparse`, it also takes CSR matrices.
-
-        A function that does the same work for all complete rows has a `name`, and may be replayed.
-        """
-        if name and (few := rows.if_few_and_complete(self._most_replayed)) is not None:
-            return self._bottom.replays.run(name, function, dtype, few)
+        """Join the function's results for the rows. With `sparse`, it also takes CSR matrices."""
         chunks = (sparse and self._sparse_states(rows)) or rows.chunks(cells_a_row)
         return collect(len(rows), map(function, chunks), dtype)
 
@@ -80,9 +68,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
         def of_codes(codes: Any) -> Tensor:
             return function(upload(self._schema.states(codes), self._bottom.machine.device))
 
-        name = function.__name__ if self._IS_FEED_FORWARD else None
         dtype = dtype or (np.float32 if rows.is_single_precision else np.float64)
-        return self._map_codes(rows, of_codes, name, int(self._widest * self._ROOM), dtype, sparse)
+        return self._map_codes(rows, of_codes, int(self._widest * self._ROOM), dtype, sparse)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -111,11 +98,6 @@ class Decoder(Transformer):
             means = self._visible_means(upload(part, device))
             return schema.best_codes(schema.summary(*means), soft=True)
 
-        if self._IS_FEED_FORWARD and len(hidden) <= self._most_replayed:
-            codes = self._bottom.replays.run("inverse_transform", decode, None, hidden)
-        else:
-            parts = (
-                hidden[span] for span in spans(len(hidden), int(self._widest * self._ROOM) + 1)
-            )
-            codes = collect(len(hidden), map(decode, map(torch.from_numpy, parts)))
+        parts = (hidden[span] for span in spans(len(hidden), int(self._widest * self._ROOM) + 1))
+        codes = collect(len(hidden), map(decode, map(torch.from_numpy, parts)))
         return output.present(schema, codes, soft=True, like=table)

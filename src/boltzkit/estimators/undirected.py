@@ -16,7 +16,6 @@ from ..data.rows import Bits
 from ..data.schema import Schema
 from ..data.source import Source
 from ..kernels import devices, random
-from ..kernels.cpu.replays import MOST_CELLS
 from ..kernels.devices import explaining_memory, upload
 from ..learning import defaults, ranks, tuning
 from ..learning.learner import MachineLearner
@@ -32,6 +31,7 @@ from ..sampling import gibbs
 from . import parameters
 from .chunks import collect
 from .density import Density
+from .model import shared_fingerprint
 from .parameters import RandomState
 from .passes import one_pass
 from .run import Run
@@ -87,6 +87,10 @@ class Undirected(Density):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows at a constant rate. The first call fixes the column types."""
         self._check_parameters()
+        with ranks.sharing(self.distributed):
+            return self._partial_fit(X, sample_weight)
+
+    def _partial_fit(self, X: Any, sample_weight: Any) -> Self:
         if not self.__sklearn_is_fitted__():
             fresh = copy.copy(self)
             fresh._seed, fresh._history = ranks.agree(parameters.seed(self.random_state)), []
@@ -111,6 +115,8 @@ class Undirected(Density):
         return self
 
     def _one_pass(self, source: Source) -> None:
+        if self.distributed:
+            shared_fingerprint(source, {})
         learner = one_pass(
             self._trained, self.__dict__.get("_learner"), self._choices(), source, self._history,
             self.verbose,
@@ -157,14 +163,7 @@ class Undirected(Density):
                 yield sweep(codes, counters[done : done + len(codes)])
                 done += len(codes)
 
-        few = rows.if_few_and_complete(self._most_replayed // max(1, n_sweeps))
-        if few is None:
-            codes = collect(len(rows), parts())
-        else:
-            codes = self._bottom.replays.run(
-                f"gibbs {n_sweeps}", sweep, None, few, counters.numpy()
-            )
-        return output.present(schema, codes, like=rows.table)
+        return output.present(schema, collect(len(rows), parts()), like=rows.table)
 
     def _closed_form(
         self, what: str, X: Any, formula: Callable[[Machine, States], Tensor], bits: Bits
@@ -184,10 +183,7 @@ class Undirected(Density):
                 values if schema.numbers is None else values.cpu() + schema.log_scale(codes, states)
             )
 
-        # Changing each unit in turn takes room for every weight, for each row.
-        is_light = bits == "soft" or machine.is_lateral
-        name = what if is_light or len(rows) * machine.weights.numel() <= 4 * MOST_CELLS else None
-        return self._map_codes(rows, of_chunk, name, self._widest // 2, float, bits == "soft")
+        return self._map_codes(rows, of_chunk, self._widest // 2, float, bits == "soft")
 
     def free_energy(self, X: Any) -> np.ndarray:
         """Minus the unnormalised log-likelihood of each row."""

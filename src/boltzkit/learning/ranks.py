@@ -1,5 +1,8 @@
 """Data-parallel training: every process holds the whole model and a share of the rows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
@@ -8,10 +11,26 @@ from torch import Tensor
 
 T = TypeVar("T")
 
+_IS_SHARED = ContextVar("is_shared", default=False)
+
+
+@contextmanager
+def sharing(is_asked: bool) -> Iterator[None]:
+    """Work is shared only when the user asks: a process group may exist for something else."""
+    if is_asked and not (distributed.is_available() and distributed.is_initialized()):
+        raise ValueError(
+            "distributed=True needs a process group. Call torch.distributed.init_process_group "
+            "on every rank first, or set distributed=False."
+        )
+    token = _IS_SHARED.set(is_asked)
+    try:
+        yield
+    finally:
+        _IS_SHARED.reset(token)
+
 
 def count() -> int:
-    running = distributed.is_available() and distributed.is_initialized()
-    return distributed.get_world_size() if running else 1
+    return distributed.get_world_size() if _IS_SHARED.get() else 1
 
 
 def mine() -> int:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
-from ..kernels.cpu.replays import Replays
 from ..kernels.devices import explaining_memory
 from ..likelihood import partition
 from ..likelihood.estimate import Estimate
@@ -32,7 +31,6 @@ class Trained:
 
     def __post_init__(self) -> None:
         self._last_sampler: dict[object, Callable[[Tensor], Tensor]] = {}
-        self.replays = Replays()  # for the whole estimator, if this is its first machine
 
     def find_base(self) -> Mixture:
         if self.base is None:

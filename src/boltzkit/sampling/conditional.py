@@ -62,13 +62,13 @@ class Conditional:
         states, owner = completions(self.machine.layers[0], rows)
         return states, owner, self.machine.log_marginal(states)
 
-    def draws(self, rows: Tensor, repeats: Tensor | int, each: int) -> Tensor:
-        """Independent completions, [row, draw, unit]. Equal rows differ by their `repeats`."""
-        chains = self._chains(rows, each, _BURN_IN_FOR_DRAWS, repeats)
+    def draws(self, rows: Tensor, counters: Tensor, each: int) -> Tensor:
+        """Independent completions, [row, draw, unit], from a random stream for each row."""
+        chains = self._chains(rows, counters, each, _BURN_IN_FOR_DRAWS)
         return chains.states[:, self.machine.span(0)].unflatten(0, (-1, each))
 
-    def _chains(self, rows: Tensor, each: int, n_sweeps: int, salt: Tensor | int = 0) -> Chains:
-        counters = random.split(random.streams_of_rows(self.seed, rows) + salt, each)
+    def _chains(self, rows: Tensor, counters: Tensor, each: int, n_sweeps: int) -> Chains:
+        counters = random.split(counters, each)
         rows = pad_missing(rows, self.machine.units.size).repeat_interleave(each, 0)
         chains = start_in_mixture(self.find_base(), rows, counters)
         equilibrate(self.machine, self.find_base(), chains, n_sweeps)
@@ -76,7 +76,7 @@ class Conditional:
 
     def fields(self, rows: Tensor, side: int, n_looks: int = N_LOOKS) -> Iterator[Tensor]:
         """Draws of the field on one layer, with `N_CHAINS` rows for each given row."""
-        chains = self._chains(rows, N_CHAINS, _BURN_IN)
+        chains = self._chains(rows, random.streams_of_rows(self.seed, rows), N_CHAINS, _BURN_IN)
         for _ in range(n_looks):
             yield gibbs.step(self.machine, chains, _SWEEPS_A_LOOK, first_side=1 - side).field
 
