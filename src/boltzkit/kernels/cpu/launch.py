@@ -1,25 +1,19 @@
-"""Compile kernels, cache them on disk, and run them on PyTorch's threads."""
+"""Compile kernels, and run them on as many threads as PyTorch uses."""
 
-import hashlib
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, partial
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
 import torch
 
+from .cache import cache_for
 from .tape import do
-from .threads import LOOP_SIGNATURE, call_self_in_parallel, parallel_loop
-
-# Numba checks only a kernel's own file for changes, so the cache's file names carry all of them.
-_SOURCES = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-).hexdigest()[:8]
+from .threads import call_self_in_parallel, compiled_loop, prefer_layer
 
 # Kernels allocate nothing, so they need no reference counts: threads would contend for those.
 _OPTIONS: dict[str, Any] = {
@@ -35,9 +29,7 @@ _WORK_A_THREAD = 100_000
 
 APART = 32  # cells between the tasks' scratch rows, so that no cache line has two writers
 
-# Only the OpenMP layer shares PyTorch's threads. Two pools would fight over the cores.
-if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
-    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+prefer_layer(sys.platform)
 
 _lock = threading.Lock()
 _forked = False
@@ -64,19 +56,6 @@ def routine(function: Callable[..., Any]) -> Any:
     return numba.njit(function, **_INTERNAL)
 
 
-def _cached(compiler: Callable[..., Any], function: Any, name: str, **options: Any) -> Any:
-    function.__qualname__ = f"{name}_{_SOURCES}"
-    try:
-        return compiler(cache=True, **options)(function)
-    except RuntimeError:  # No folder is writable: compile in each process.
-        return compiler(**options)(function)
-
-
-@cache
-def _parallel_loop() -> Any:
-    return _cached(partial(numba.cfunc, LOOP_SIGNATURE), parallel_loop, "loop", parallel=True)
-
-
 class _Pool(threading.local):
     """Numba's threads, whose number each calling thread sets for itself."""
 
@@ -84,7 +63,8 @@ class _Pool(threading.local):
 
     def resize(self, threads: int) -> None:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        self.size, self.loop = threads, _parallel_loop().address
+        self.size, self.loop = threads, compiled_loop().address
+        # The work queue aborts the process if two threads enter it at once.
         self.guard = _lock if numba.threading_layer() == "workqueue" else nullcontext()
         if torch.get_num_threads() != threads:  # Starting Numba's pool resets PyTorch's count.
             torch.set_num_threads(threads)
@@ -115,7 +95,9 @@ class Kernel:
         # The worker is bound as a global: Numba's cache never hits for a function argument.
         own = globals() | {"worker": numba.njit(worker, inline="always", **_INTERNAL)}
         entry = FunctionType(_entry.__code__, own)
-        self._entry = _cached(numba.njit, entry, worker.__name__, **_OPTIONS)
+        entry.__qualname__ = f"{worker.__module__.rpartition('.')[2]}.{worker.__name__}"
+        self._entry = numba.njit(entry, **_OPTIONS)
+        self._entry._cache = cache_for(entry)
 
     def __call__(self, n_tasks: int, arguments: tuple[Any, ...]) -> None:
         if n_tasks == 1:

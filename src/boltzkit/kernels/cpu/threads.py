@@ -3,18 +3,33 @@
 A parallel loop of its own would make Numba compile each kernel four times over.
 """
 
+import os
+from functools import cache
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 
+from .cache import cache_for
 from .simd import intrinsic
 
 _WORD = ir.IntType(64)
 _THREE_WORDS = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
-LOOP_SIGNATURE = types.none(types.int64, types.int64, types.int64)
+
+
+def prefer_layer(platform: str) -> None:
+    """Rank Numba's threading layers for this `sys.platform`, unless the user has ranked them.
+
+    On Linux, the OpenMP layer runs on PyTorch's own threads, so no two pools fight over the
+    cores. Elsewhere it brings a second OpenMP runtime, which on macOS can crash the process.
+    Numba takes the first layer that loads, and the work queue always does.
+    """
+    if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
+        layers = ["omp", "tbb", "workqueue"] if platform == "linux" else ["tbb", "workqueue", "omp"]
+        numba.config.THREADING_LAYER_PRIORITY = layers  # type: ignore[attr-defined]
 
 
 def _call_address(builder: Any, address: Any, *words: Any) -> None:
@@ -30,9 +45,18 @@ def _run_task(typing: Any, function: Any, task: Any, n_tasks: Any, arguments: An
     return types.none(*[types.int64] * 4), emit
 
 
-def parallel_loop(function: int, n_tasks: int, arguments: int) -> None:
+def _parallel_loop(function: int, n_tasks: int, arguments: int) -> None:
     for task in numba.prange(n_tasks):
         _run_task(function, task, n_tasks, arguments)
+
+
+@cache
+def compiled_loop() -> Any:
+    """As `numba.cfunc` makes it, but with the kernels' cache."""
+    loop: Any = CFunc(_parallel_loop, ((types.int64,) * 3, types.none), {}, {"parallel": True})
+    loop._cache = cache_for(_parallel_loop)
+    loop.compile()
+    return loop
 
 
 @intrinsic
