@@ -2,13 +2,13 @@
 
 Its tensors keep their values on the host, and refuse what CUDA refuses: NumPy views, and mixing
 with the host's tensors. Its graphs replay recorded operations on the same memory, and refuse
-reads, uploads and freed inputs. Triton's kernels run in its interpreter. It shows nothing about
-speed, streams or races within a kernel.
+reads, uploads and freed inputs, among them cuBLAS's workspace. Triton's kernels run in its
+interpreter. It shows nothing about speed, the order of streams, or races within a kernel.
 """
 
+import itertools
 import weakref
 from contextlib import ExitStack, contextmanager, nullcontext
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -26,6 +26,7 @@ _WAIT_FOR_THE_DEVICE = {
     "_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "unique_consecutive",
     "repeat_interleave", "_linalg_eigh", "_linalg_svd", "_linalg_check_errors",
 }  # fmt: skip
+_USE_CUBLAS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot"}
 
 
 class _Memory:
@@ -62,11 +63,54 @@ def _tensors(tree):
     return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
 
 
+class Stream:
+    """PyTorch hands out 32 streams in turn, and keeps a cuBLAS workspace for each."""
+
+    current = None
+
+    def __init__(self):
+        self.workspace = None
+
+    def wait_stream(self, other):
+        pass
+
+    @contextmanager
+    def in_use(self):
+        before, Stream.current = Stream.current, self
+        try:
+            yield
+        finally:
+            Stream.current = before
+
+    def use_workspace(self):
+        """One that is made during a capture lies in that graph's pool, and lasts as it does."""
+        graph = Graph.capturing
+        if self.workspace is None:
+            self.workspace = _Memory()
+            if graph:
+                graph.own.add(self.workspace)
+        if graph:
+            graph.inputs.append(weakref.ref(self.workspace))
+
+
+Stream.current = Stream()
+_STREAMS = itertools.cycle([Stream() for _ in range(32)])
+
+
 class Graph:
     capturing = None
 
     def __init__(self):
         self.steps, self.inputs, self.own, self.undo = [], [], set(), []
+        self.stream = None
+
+    def reset(self):
+        """As in PyTorch 2.13, this drops the stream's workspace, whoever else still uses it."""
+        if self.stream is not None:
+            self.stream.workspace = None
+        self.__init__()
+
+    __del__ = reset
 
     def record(self, step, read, written):
         self.steps.append(step)
@@ -74,11 +118,12 @@ class Graph:
         self.undo += [(x.host, x.host.clone()) for x in written]
 
     @contextmanager
-    def capture(self, **_):
+    def capture(self, stream, **_):
         assert Graph.capturing is None
-        Graph.capturing = self
+        Graph.capturing, self.stream = self, stream
         try:
-            yield
+            with stream.in_use():
+                yield
         finally:
             Graph.capturing = None
         with _disable_current_modes():  # A capture computes nothing.
@@ -129,6 +174,8 @@ class _Operations(TorchDispatchMode):
         )
         leaves_device = target not in (None, DEVICE)
         _check(name, args, tensors, written, leaves_device)
+        if name in _USE_CUBLAS:
+            Stream.current.use_workspace()
         host_args, host_kwargs = _hosts(
             (args, kwargs | ({"device": devices.CPU} if target else {}))
         )
@@ -202,13 +249,11 @@ def simulation(compile_only=None):
 
         return lambda *arguments, **options: opaque(lambda *x: launch(*x, **options), *arguments)
 
-    def stream(*_):
-        return SimpleNamespace(wait_stream=lambda other: None)
-
     resolve = devices.resolve
     cuda = {
         "CUDAGraph": Graph, "graph": lambda graph, **options: graph.capture(**options),
-        "Stream": stream, "current_stream": stream, "stream": nullcontext, "device": nullcontext,
+        "Stream": lambda _: next(_STREAMS), "current_stream": lambda: Stream.current,
+        "stream": Stream.in_use, "device": nullcontext, "get_device_capability": lambda _: (9, 0),
         "mem_get_info": lambda _: (2**30, 2**30), "memory_reserved": lambda _: 0,
         "memory_allocated": lambda _: 0,
     }  # fmt: skip

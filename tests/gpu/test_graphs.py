@@ -23,6 +23,20 @@ def test_tensors_and_floats_are_fed_to_each_replay_and_counters_move_on(device):
     assert counters.tolist() == wanted.tolist()
 
 
+@pytest.mark.parametrize("dropped", [0, 1, 39])
+def test_dropping_a_graph_leaves_the_others_their_cublas_workspace(device, dropped):
+    """There are more graphs than PyTorch has streams."""
+    matrix = torch.ones(64, 64, device=device)
+    owners = [Graphs(device) for _ in range(40)]
+    for graphs in owners:
+        for _ in range(4):
+            graphs.run(torch.mm, matrix, matrix)
+    owners.pop(dropped).clear()
+    torch.cuda.empty_cache()
+    for graphs in owners:
+        assert graphs.run(torch.mm, matrix, 2 * matrix).mean() == 128
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a failed capture spoils a real stream")
 @pytest.mark.parametrize(
     "mistake",

@@ -16,7 +16,7 @@ import boltzkit
 from boltzkit import DBM, RBM, BoltzmannMachine
 from boltzkit.data import source
 from boltzkit.estimators.run import Run
-from boltzkit.kernels import graphs, random
+from boltzkit.kernels import devices, graphs, random
 from boltzkit.kernels.coupling import Coupling
 from boltzkit.learning import mode_weights
 
@@ -150,6 +150,41 @@ def test_the_other_methods_agree_with_the_cpu(quick_kernels):
     before = model.weights_
     assert not np.array_equal(model.partial_fit(X).partial_fit(X).weights_, before)
     assert np.array_equal(pickle.loads(pickle.dumps(model)).weights_, model.weights_)
+
+
+def test_chunks_of_many_sizes_outlive_the_graphs_that_they_displace(monkeypatch, quick_kernels):
+    monkeypatch.setattr(graphs, "_MOST_CALLS", 2)
+
+    def trained():
+        model = RBM(5, **BRIEF | {"batch_size": 16})
+        for n_rows in (*[5] * 5, *[6] * 5, 7, 6, 6):
+            model.partial_fit(BITS[:n_rows])
+        return model.weights_
+
+    replayed = trained()
+    monkeypatch.setattr(graphs, "_WARM_UP_CALLS", 10**9)
+    np.testing.assert_array_equal(replayed, trained())
+
+
+@pytest.mark.parametrize(
+    ("capability", "reason"), [((7, 5), "capability 8.0"), ((9, 0), "C compiler")]
+)
+def test_a_fit_takes_the_plain_path_where_triton_cannot_run(monkeypatch, capability, reason):
+    def launch(*_):
+        raise RuntimeError("Failed to find C compiler.")
+
+    devices.has_triton.cache_clear()
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+            patch.setattr("triton.runtime.jit.KernelInterface.__getitem__", launch)
+            with pytest.warns(RuntimeWarning, match=reason):
+                model = RBM(5, **BRIEF).fit(BITS)
+    finally:
+        devices.has_triton.cache_clear()
+    assert not model._machine.weights.is_cpu
+    on_cpu = RBM(5, **BRIEF | {"device": "cpu"}).fit(BITS)
+    np.testing.assert_allclose(model.weights_, on_cpu.weights_, atol=0.05)
 
 
 def test_a_model_from_parameters(quick_kernels):

@@ -137,11 +137,22 @@ def test_rounded_weights_do_not_shift_the_likelihood():
     assert np.abs(exact - rough).sum() < 2e-3
 
 
-def test_every_kernel_compiles_for_sm_90(tmp_path):
+def compile_for_hopper(tmp_path, *arguments):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     script = Path(__file__).parents[1] / "compile_for_hopper.py"
-    printed = subprocess.check_output([sys.executable, script], env=environment, text=True)
-    kernels = [line.split() for line in printed.splitlines()]
+    command = [sys.executable, script, *arguments]
+    return subprocess.check_output(command, env=environment, text=True).splitlines()
+
+
+def test_more_text_columns_need_no_more_variants_of_the_kernels(tmp_path):
+    """Only the number of categories, rounded up to a power of two, calls for other code."""
+    three_columns, nine_columns, another_table = map(int, compile_for_hopper(tmp_path, "count"))
+    assert 0 < three_columns < 40
+    assert nine_columns == another_table == 0
+
+
+def test_every_kernel_compiles_for_sm_90(tmp_path):
+    kernels = [line.split() for line in compile_for_hopper(tmp_path)]
     names = {"_fill_uniform", "_pack", "_encode", "_decode", "redraw", "weigh"}
     assert {name for name, _, _ in kernels} == names
     assert all(int(shared) <= 99 * 1024 for _, shared, _ in kernels)  # the least of recent GPUs

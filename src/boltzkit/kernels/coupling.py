@@ -68,7 +68,8 @@ class Coupling:
             return self.has_cpu_kernels
         # Real values would lose precision in float16, or overflow it.
         is_discrete = layout.blocks[:, 0].max() < GAUSSIAN
-        return is_discrete and np.diff(layout.starts).max() <= _MOST_GPU_CATEGORIES and has_triton()
+        fits_a_tile = np.diff(layout.starts).max() <= _MOST_GPU_CATEGORIES
+        return is_discrete and fits_a_tile and has_triton(self.weights.device)
 
     def sweep(
         self, layout: Layout, edges: np.ndarray, bias: Tensor, precision: Tensor,

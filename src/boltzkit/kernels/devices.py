@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import math
 import os
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -36,8 +37,31 @@ def resolve(name: object) -> torch.device:
 
 
 @functools.cache
-def has_triton() -> bool:
-    return importlib.util.find_spec("triton") is not None
+def has_triton(device: torch.device) -> bool:
+    """Whether the Triton kernels run on this GPU. Where they do not, plain PyTorch does."""
+    if importlib.util.find_spec("triton") is None:
+        return False
+    obstacle = _obstacle_to_triton(device)
+    if obstacle is not None:
+        message = f"Triton cannot run on {device}, so the slower plain path is used: {obstacle}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return obstacle is None
+
+
+def _obstacle_to_triton(device: torch.device) -> str | None:
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return "it needs compute capability 8.0 or later."
+    # The first launch builds C code, which takes a compiler, Python's headers and the driver's
+    # library. Each fails with an error of its own, so only a launch tells.
+    try:
+        from .cuda.random import uniform
+
+        uniform(torch.zeros(1, dtype=torch.int64, device=device), 1)
+    except torch.OutOfMemoryError:  # This may pass, so it must not be remembered.
+        raise
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

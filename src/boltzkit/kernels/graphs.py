@@ -72,6 +72,23 @@ def _inside(device: torch.device) -> Iterator[Any]:
         _thread.is_inside = False
 
 
+def _capturing(graph: Any, stream: Any) -> Any:
+    return torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+
+
+def _drop_cublas_workspace(stream: Any, device: torch.device) -> None:
+    """Make the next capture allocate a workspace in its own pool, where no other graph frees it.
+
+    cuBLAS has one workspace a stream, and PyTorch 2.13 frees it when any graph of that stream is
+    destroyed (pytorch/pytorch#193402). Destroying a trivial graph does that now, and to this
+    stream alone. A stream for each graph would not do: PyTorch hands out the same 32 in turn.
+    """
+    graph = torch.cuda.CUDAGraph()
+    with _capturing(graph, stream):
+        torch.zeros(1, device=device)  # PyTorch warns of an empty graph.
+    graph.reset()
+
+
 def _kind_of(value: Any) -> object:
     """What a graph depends on. Another graph's output is read where it lies."""
     if isinstance(value, Tensor):
@@ -147,12 +164,10 @@ class Graphs:
         for forget in self._forget:
             forget()
         with _inside(self._device) as stream:
+            if not self._is_cpu:
+                _drop_cublas_workspace(stream, self._device)
             graph: Any = Tape() if self._is_cpu else torch.cuda.CUDAGraph()
-            with (
-                graph.recording()
-                if self._is_cpu
-                else torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
-            ):
+            with graph.recording() if self._is_cpu else _capturing(graph, stream):
                 call.outputs = method(*call.inputs)
         for forget in self._forget:
             forget()

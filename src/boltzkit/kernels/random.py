@@ -86,7 +86,7 @@ def uniform(counters: Tensor, width: int) -> Tensor:
     """A row of numbers in (0, 1) from each stream, which moves on by one draw."""
     if counters.is_cpu:
         numbers = cpu.uniform(counters, width)
-    elif has_triton():
+    elif has_triton(counters.device):
         from .cuda import random as cuda
 
         numbers = cuda.uniform(counters, width)

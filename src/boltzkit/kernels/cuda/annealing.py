@@ -20,18 +20,18 @@ def _tempered(logits, exists, beta):
 def weigh(
     features, energies, counters, betas, base, offsets, log_weights, components,
     n_chains, sweep, n_units, n_components, n_rungs,
-    WIDTH: tl.constexpr, ROWS: tl.constexpr, COMPONENTS: tl.constexpr,
+    width, ROWS: tl.constexpr, COMPONENTS: tl.constexpr,
 ):  # fmt: skip
     """Weigh each chain's move to the next temperature, in float64, and draw its component there."""
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     chains, each = tl.minimum(rows, n_chains - 1), tl.arange(0, COMPONENTS)
     exists, inner = (each < n_components)[None, :], tl.arange(0, NARROWEST)
     sums, log_joint = tl.zeros((ROWS, COMPONENTS), tl.float32), tl.zeros((ROWS,), tl.float64)
-    for k in range(0, WIDTH, NARROWEST):
-        left = tl.load(features + chains[:, None] * WIDTH + (k + inner)[None, :]).to(tl.float32)
-        right = tl.load(base + each[None, :] * WIDTH + (k + inner)[:, None], exists, 0.0)
+    for k in range(0, width, NARROWEST):
+        left = tl.load(features + chains[:, None] * width + (k + inner)[None, :]).to(tl.float32)
+        right = tl.load(base + each[None, :] * width + (k + inner)[:, None], exists, 0.0)
         sums = tl.dot(left, right, sums, input_precision="ieee")
-        log_joint += tl.load(energies + (chains * WIDTH + k) // NARROWEST).to(tl.float64)
+        log_joint += tl.load(energies + (chains * width + k) // NARROWEST).to(tl.float64)
     logits = (sums + tl.load(offsets + each[None, :], exists, 0.0)).to(tl.float64)
 
     rung = betas + sweep * n_rungs + chains % n_rungs

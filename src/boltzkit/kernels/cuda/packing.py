@@ -83,27 +83,27 @@ def weight_scale(steepest):
     return tl.maximum(steepest / _LARGEST_HALF, 1.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n_columns", "first_column"])
 def _pack(
     weights, steepest, columns, categories, down, up, n_columns, first_column,
-    HEIGHT: tl.constexpr, START: tl.constexpr, WIDTH: tl.constexpr,
+    height, start, width,
 ):  # fmt: skip
-    left, right, _ = grid.my_tile(HEIGHT, WIDTH)
-    left = tl.minimum(left, HEIGHT - 1)
+    left, right, _ = grid.my_tile(height, width)
+    left = tl.minimum(left, height - 1)
     used = (tl.load(categories + left) != _PADDING)[:, None]
-    used &= (tl.load(categories + START + right) != _PADDING)[None, :]
-    row, column = tl.load(columns + left), tl.load(columns + START + right) - first_column
+    used &= (tl.load(categories + start + right) != _PADDING)[None, :]
+    row, column = tl.load(columns + left), tl.load(columns + start + right) - first_column
     whole = tl.load(weights + row[:, None] * n_columns + column[None, :], used, 0.0)
     whole /= weight_scale(tl.load(steepest))
     rounded = whole.to(tl.float16)
     rest = (whole - rounded.to(tl.float32)).to(tl.float16)
-    places = left[:, None] * WIDTH + right[None, :]
+    places, to_rest = left[:, None] * width + right[None, :], tl.cast(height, tl.int64) * width
     tl.store(down + places, rounded)
-    tl.store(down + HEIGHT * WIDTH + places, rest)
+    tl.store(down + to_rest + places, rest)
     if up is not None:
-        places = right[None, :] * HEIGHT + left[:, None]
+        places = right[None, :] * height + left[:, None]
         tl.store(up + places, rounded)
-        tl.store(up + HEIGHT * WIDTH + places, rest)
+        tl.store(up + to_rest + places, rest)
 
 
 def pack(weights: Tensor, padding: Padding) -> tuple[list[Tensor], Tensor]:
@@ -120,15 +120,13 @@ def pack(weights: Tensor, padding: Padding) -> tuple[list[Tensor], Tensor]:
     return packed, steepest
 
 
-@triton.jit(do_not_specialize=["n_chains"])
-def _encode(
-    states, free, units, categories, features, free_columns, n_chains, n_units, WIDTH: tl.constexpr
-):
-    rows, columns, inside = grid.my_tile(n_chains, WIDTH)
+@triton.jit(do_not_specialize=["n_chains", "n_units"])
+def _encode(states, free, units, categories, features, free_columns, n_chains, n_units, width):
+    rows, columns, inside = grid.my_tile(n_chains, width)
     cells = rows[:, None] * n_units + tl.load(units + columns)[None, :]
     state, category = tl.load(states + cells, inside), tl.load(categories + columns)[None, :]
     feature = tl.where(category == _TWO_VALUED, state, (state == category).to(tl.float32))
-    places = rows[:, None] * WIDTH + columns[None, :]
+    places = rows[:, None] * width + columns[None, :]
     tl.store(features + places, feature.to(tl.float16), inside)
     if free is not None:
         tl.store(free_columns + places, tl.load(free + cells, inside), inside)
@@ -144,10 +142,10 @@ def encode(
     )  # fmt: skip
 
 
-@triton.jit(do_not_specialize=["n_chains"])
-def _decode(features, units, categories, states, n_chains, n_units, WIDTH: tl.constexpr):
-    rows, columns, inside = grid.my_tile(n_chains, WIDTH)
-    feature = tl.load(features + rows[:, None] * WIDTH + columns[None, :], inside).to(tl.float32)
+@triton.jit(do_not_specialize=["n_chains", "n_units"])
+def _decode(features, units, categories, states, n_chains, n_units, width):
+    rows, columns, inside = grid.my_tile(n_chains, width)
+    feature = tl.load(features + rows[:, None] * width + columns[None, :], inside).to(tl.float32)
     category = tl.load(categories + columns)[None, :]
     state = tl.where(category == _TWO_VALUED, feature, category.to(tl.float32))
     speaks = (category == _TWO_VALUED) | (feature != 0)

@@ -18,10 +18,10 @@ _SPIN, _CATEGORICAL, _DEPTH = map(tl.constexpr, (layout.SPIN, layout.CATEGORICAL
 
 
 @triton.jit
-def _add_product(total, sources, weights, N_IN: tl.constexpr):
-    """`sources` and `weights` point to the starts of rows, which meet over `N_IN` columns."""
+def _add_product(total, sources, weights, n_in):
+    """`sources` and `weights` point to the starts of rows, which meet over `n_in` columns."""
     inner = tl.arange(0, _DEPTH)
-    for k in range(0, N_IN, _DEPTH):
+    for k in range(0, n_in, _DEPTH):
         left = tl.load(sources[:, None] + (k + inner)[None, :])
         total = tl.dot(left, tl.load(weights[None, :] + (k + inner)[:, None]), total)
     return total
@@ -56,36 +56,42 @@ def _differ(a, b):
     return tl.max((a != b).to(tl.int32)) > 0
 
 
-@triton.jit(do_not_specialize=["n_chains", "sweep", "first_unit", "n_units", "n_states", "n_rungs"])
+# Widths and offsets are multiples of a tile, which Triton notes once. Counts can be anything.
+_COUNTS = ["n_chains", "sweep", "first_unit", "n_units", "n_states", "n_rungs", "n_tiles"]
+
+
+@triton.jit(do_not_specialize=_COUNTS)
 def redraw(
     features, weights, steepest, bias, counters, free, betas, base, components, energies, fields,
     n_chains, sweep, first_unit, n_units, n_states, n_rungs,
-    WIDTH: tl.constexpr, SOURCE: tl.constexpr, N_IN: tl.constexpr,
-    TARGET: tl.constexpr, N_OUT: tl.constexpr, START: tl.constexpr, N_TILES: tl.constexpr,
+    width, source, n_in, target, n_out, start, n_tiles,
     KIND: tl.constexpr, ROOM: tl.constexpr, SHARE: tl.constexpr, ROUGH: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    IN_TURN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """Redraw the segment at column `START` of the layer at `TARGET`, from the layer at `SOURCE`.
+    """Redraw the segment at column `start` of the layer at `target`, from the layer at `source`.
 
     Each pointer from `counters` on may be None. Without counters nothing is drawn, and only
     `fields` and `energies` are written. An energy is features . (bias + `SHARE` product).
+    `IN_TURN` has one program draw all the tiles, for a layer that is its own source.
     """
-    IN_TURN: tl.constexpr = SOURCE == TARGET and counters is not None
-    N_TURNS: tl.constexpr = N_TILES if IN_TURN else 1
-    ACROSS: tl.constexpr = N_TILES // N_TURNS
-    rows = (tl.program_id(0) // ACROSS).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    if IN_TURN:
+        n_turns, across = n_tiles, 1
+    else:
+        n_turns, across = 1, n_tiles
+    to_rest = tl.cast(n_out, tl.int64) * n_in  # from a weight's rounded part
+    rows = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     chains, is_chain = tl.minimum(rows, n_chains - 1), rows < n_chains
     largest = tl.load(steepest)
-    for turn in tl.range(N_TURNS, num_stages=1):  # A turn may not load ahead of the last one.
-        first = (tl.program_id(0) % ACROSS + turn) * COLUMNS
+    for turn in tl.range(n_turns, num_stages=1):  # A turn may not load ahead of the last one.
+        first = (tl.program_id(0) % across + turn) * COLUMNS
         own = first + tl.arange(0, COLUMNS)
-        columns, owners = START + own, own // ROOM
-        places = chains[:, None] * WIDTH + columns[None, :]
+        columns, owners = start + own, own // ROOM
+        places = chains[:, None] * width + columns[None, :]
 
-        sources, rounded = features + chains * WIDTH + SOURCE, weights + (columns - TARGET) * N_IN
-        product = _add_product(tl.zeros((ROWS, COLUMNS), tl.float32), sources, rounded, N_IN)
+        sources, rounded = features + chains * width + source, weights + (columns - target) * n_in
+        product = _add_product(tl.zeros((ROWS, COLUMNS), tl.float32), sources, rounded, n_in)
         if not ROUGH or largest > _STEEPEST_TO_ROUND:
-            product = _add_product(product, sources, rounded + N_OUT * N_IN, N_IN)
+            product = _add_product(product, sources, rounded + to_rest, n_in)
         product *= weight_scale(largest)
         own_bias = tl.load(bias + columns)[None, :]
         field = product + own_bias
@@ -100,7 +106,7 @@ def redraw(
                 beta = tl.load(betas + (sweep + 1) * n_rungs + chains % n_rungs)
                 beta = beta.to(tl.float32)[:, None]
                 component = tl.load(components + chains)
-                hot = tl.load(base + component[:, None] * WIDTH + columns[None, :])
+                hot = tl.load(base + component[:, None] * width + columns[None, :])
                 field = hot + beta * (field - hot)
             units = first_unit + first // ROOM + tl.arange(0, COLUMNS // ROOM)
             u = uniforms(tl.load(counters + chains), sweep, units)
@@ -115,7 +121,7 @@ def redraw(
                 # until nothing changes gives just that, and takes few rounds, since few flip.
                 block, earlier = rounded[None, :] + columns[:, None], owners[:, None] < owners
                 within = tl.load(block, earlier, 0.0)
-                rest = tl.load(block + N_OUT * N_IN, earlier, 0.0)
+                rest = tl.load(block + to_rest, earlier, 0.0)
                 unsettled = _differ(new, old)
                 for _ in range(COLUMNS // ROOM - 1):  # Triton 3.7 fails to compile a while loop.
                     if unsettled:
@@ -131,5 +137,5 @@ def redraw(
                 tl.debug_barrier()
 
         if energies is not None:
-            slots = chains * (WIDTH // NARROWEST) + (START + first) // NARROWEST
+            slots = chains * (width // NARROWEST) + (start + first) // NARROWEST
             tl.store(energies + slots, tl.sum(new * (own_bias + SHARE * product), 1), is_chain)

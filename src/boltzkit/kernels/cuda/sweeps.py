@@ -108,16 +108,18 @@ class _Run:
         share = 0.5 if self.is_lateral else float(side != self.first_side)
         # Annealing measures log Z, so it never rounds the weights.
         rough = self.base is None and not self.is_lateral
+        in_turn = self.is_lateral and counters is not None
         for kind, first_unit, n_units, n_states, room, start, span in self.padding.segments[side]:
             rows, columns, stages = _tile(n_chains, room, self.is_lateral)
-            across = 1 if self.is_lateral and counters is not None else span // columns
+            across = 1 if in_turn else span // columns
             redraw[(triton.cdiv(n_chains, rows) * across,)](
                 self.features, weights, self.steepest, self.bias, counters, self.free,
                 betas, self.base, self.components, energies, fields,
                 n_chains, sweep, first_unit, n_units, n_states,
                 1 if betas is None else betas.shape[1],
                 width, source, weights.shape[2], edges[side], weights.shape[1], start,
-                span // columns, kind, room, share, rough, rows, columns, num_stages=stages,
+                span // columns, kind, room, share, rough, in_turn, rows, columns,
+                num_stages=stages,
             )  # fmt: skip
 
 
