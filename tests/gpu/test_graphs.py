@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from boltzkit.kernels import random
-from boltzkit.kernels.graphs import Graphs
+from boltzkit.kernels.graphs import _MOST_CALLS, Graphs
 
 
 def test_tensors_and_floats_are_fed_to_each_replay_and_counters_move_on(device):
@@ -21,6 +21,13 @@ def test_tensors_and_floats_are_fed_to_each_replay_and_counters_move_on(device):
     random.advance(wanted, 6)
     assert total.tolist() == [sum(i * i for i in range(6))] * 2
     assert counters.tolist() == wanted.tolist()
+
+
+def test_only_a_few_graphs_are_kept(device):
+    graphs = Graphs(device)
+    for size in range(1, 40):
+        graphs.run(torch.neg, torch.ones(size, device=device))
+    assert len(graphs._calls) == _MOST_CALLS
 
 
 @pytest.mark.parametrize("dropped", [0, 1, 39])

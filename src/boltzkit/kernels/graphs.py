@@ -1,11 +1,7 @@
-"""Replay repeated work: starting a small operation takes longer than running it.
-
-A GPU replays CUDA graphs, and the CPU replays tapes.
-"""
+"""Replay repeated work from CUDA graphs: launching a small operation takes longer than its run."""
 
 import gc
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,13 +11,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .cpu.tape import Tape, tensors_in
-
 T = TypeVar("T")
 
 _WARM_UP_CALLS = 3  # They compile kernels and fill caches, which a capture may not do.
 _MOST_CALLS = 8  # kept at once, since each holds its working memory
-_LONGEST_TAPE = 0.003  # seconds; longer work has little to gain, and more memory to hold
 _one_capture = threading.Lock()
 
 
@@ -38,7 +31,6 @@ class _Call:
 
     inputs: list[Any]
     count: int = 0
-    suits_a_tape: bool = False
     graph: Any = None
     outputs: Any = None
 
@@ -50,26 +42,21 @@ def _side_stream(device: torch.device) -> Any:
 
 @contextmanager
 def _inside(device: torch.device) -> Iterator[Any]:
-    """On a GPU, work moves to the stream that captures."""
-    _thread.is_inside = True
-    try:
-        if device.type == "cpu":
-            yield None
-            return
-        with _one_capture, torch.cuda.device(device):
-            side, main = _side_stream(device), torch.cuda.current_stream()
-            collecting = gc.isenabled()
-            gc.disable()  # Freeing an old graph would spoil a capture.
-            side.wait_stream(main)
-            try:
-                with torch.cuda.stream(side):
-                    yield side
-            finally:
-                main.wait_stream(side)
-                if collecting:
-                    gc.enable()
-    finally:
-        _thread.is_inside = False
+    """Move the work to the stream that captures."""
+    with _one_capture, torch.cuda.device(device):
+        side, main = _side_stream(device), torch.cuda.current_stream()
+        collecting = gc.isenabled()
+        gc.disable()  # Freeing an old graph would spoil a capture.
+        side.wait_stream(main)
+        _thread.is_inside = True
+        try:
+            with torch.cuda.stream(side):
+                yield side
+        finally:
+            _thread.is_inside = False
+            main.wait_stream(side)
+            if collecting:
+                gc.enable()
 
 
 def _capturing(graph: Any, stream: Any) -> Any:
@@ -89,6 +76,14 @@ def _drop_cublas_workspace(stream: Any, device: torch.device) -> None:
     graph.reset()
 
 
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors_in(item)
+
+
 def _kind_of(value: Any) -> object:
     """What a graph depends on. Another graph's output is read where it lies."""
     if isinstance(value, Tensor):
@@ -105,7 +100,7 @@ def _room_for(value: Any, device: torch.device) -> Any:
 
 
 class Graphs:
-    """The graphs of one object's methods.
+    """The graphs of one object's methods. On the CPU, a method is simply called.
 
     A method may read nothing back to the host. Its tensors and floats may differ from call to
     call; all else that it reads must stay at one address, or keep one value until `clear`. What
@@ -113,7 +108,7 @@ class Graphs:
     """
 
     def __init__(self, device: torch.device, *forget: Callable[[], None]) -> None:
-        self._device, self._forget, self._is_cpu = device, forget, device.type == "cpu"
+        self._device, self._forget = device, forget
         self.clear()
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -123,7 +118,7 @@ class Graphs:
         self._calls: dict[object, _Call] = {}
 
     def run(self, method: Callable[..., T], *arguments: Any) -> T:
-        if _thread.is_inside:
+        if self._device.type == "cpu" or _thread.is_inside:
             return method(*arguments)
         call = self._calls.get(key := (method.__name__, *map(_kind_of, arguments)))
         if call is None:
@@ -131,8 +126,6 @@ class Graphs:
                 del self._calls[next(iter(self._calls))]
             call = self._calls[key] = _Call([])
         call.count += 1
-        if self._is_cpu and (call.count <= _WARM_UP_CALLS or not call.suits_a_tape):
-            return self._time(method, call, arguments)
         call.inputs = call.inputs or [_room_for(x, self._device) for x in arguments]
         pairs = [x for x in zip(arguments, call.inputs, strict=True) if x[0] is not x[1]]
         for given, own in pairs:
@@ -150,32 +143,19 @@ class Graphs:
                 given.copy_(own)
         return call.outputs
 
-    @staticmethod
-    def _time(method: Callable[..., T], call: _Call, arguments: tuple[Any, ...]) -> T:
-        began = time.perf_counter()
-        outputs = method(*arguments)
-        if call.count <= _WARM_UP_CALLS and time.perf_counter() - began < _LONGEST_TAPE:
-            call.suits_a_tape = True
-        return outputs
-
     def _capture(self, method: Callable[..., Any], call: _Call) -> None:
         """Also does the work once."""
         # A cache filled before would go stale unseen, and one filled here belongs to the graph.
         for forget in self._forget:
             forget()
         with _inside(self._device) as stream:
-            if not self._is_cpu:
-                _drop_cublas_workspace(stream, self._device)
-            graph: Any = Tape() if self._is_cpu else torch.cuda.CUDAGraph()
-            with graph.recording() if self._is_cpu else _capturing(graph, stream):
+            _drop_cublas_workspace(stream, self._device)
+            graph = torch.cuda.CUDAGraph()
+            with _capturing(graph, stream):
                 call.outputs = method(*call.inputs)
         for forget in self._forget:
             forget()
-        if not self._is_cpu:
-            graph.replay()
-        elif not graph.is_sound:
-            call.suits_a_tape = False
-            return
+        graph.replay()
         call.graph = graph
-        for tensor in tensors_in(call.outputs):
+        for tensor in _tensors_in(call.outputs):
             tensor.__dict__["is_graph_output"] = True

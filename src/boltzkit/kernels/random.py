@@ -9,7 +9,6 @@ from torch import Tensor
 
 from .cpu import random as cpu
 from .cpu import units
-from .cpu.tape import do
 from .devices import CPU, has_triton
 from .hashing import BITS, SPLITMIX, STEP, UNIT_MIX, UNIT_STEP
 from .layout import GAUSSIAN, plain_layout
@@ -68,7 +67,7 @@ def ahead(counters: Tensor, n_draws: np.ndarray) -> Tensor:
 def advance(counters: Tensor, n_draws: int = 1) -> None:
     if counters.is_cpu:  # NumPy starts sooner.
         own = counters.numpy()
-        do(np.add, own, np.int64(_signed(n_draws * STEP)), own)
+        own += np.int64(_signed(n_draws * STEP))
     else:
         counters += _signed(n_draws * STEP)
 

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from ..kernels import random
 from ..kernels.cpu import ascent as kernels
-from ..kernels.cpu.tape import as_cell
 from ..kernels.graphs import Graphs
 from ..kernels.products import suits_kernels
 from ..models.machine import Machine
@@ -151,7 +150,7 @@ class Ascent:
     def _by_kernel(
         self, step: Tensor, centring: kernels.Centring | None, size: Rate | None
     ) -> None:
-        move = None if size is None else kernels.Move(as_cell(size), self.machine.bias.numpy())
+        move = None if size is None else kernels.Move(float(size), self.machine.bias.numpy())
         arrays = step.numpy(), self.machine.weights.numpy(), self._centres.numpy()
         kernels.update(*arrays, centring, move)
 

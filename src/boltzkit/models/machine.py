@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ..kernels.coupling import Coupling
 from ..kernels.cpu import units as kernels
-from ..kernels.cpu.replays import MOST_CELLS
 from ..units import Layer
 
 States = Any  # a tensor; or, for complete rows of bits on the CPU, a SciPy CSR matrix
+
+_FEW_CELLS = 2**17  # NumPy, which starts sooner, searches this many faster than PyTorch's threads
 
 
 @dataclass(eq=False)
@@ -228,6 +229,5 @@ def pad_missing(rows: Tensor, size: int) -> Tensor:
 def has_gaps(states: States) -> bool:
     if not isinstance(states, Tensor):
         return False
-    # NumPy starts sooner, and a tape takes its answer as fixed.
-    is_small = states.is_cpu and states.numel() <= MOST_CELLS
+    is_small = states.is_cpu and states.numel() <= _FEW_CELLS
     return math.isnan(states.numpy().min(initial=0) if is_small else states.sum())

@@ -8,7 +8,6 @@ from .events import NO_VECTOR, Array
 from .functions import Floats
 from .launch import APART, Kernel, count_tasks, inline, share
 from .simd import LANES, load, splat, store, where, wide_total
-from .tape import do, zeros
 
 _NO_MASK = np.zeros((0, 0), bool)
 
@@ -56,7 +55,7 @@ class Centring(NamedTuple):
 class Move(NamedTuple):
     """The biases give up what the step does at the offsets."""
 
-    size: Array
+    size: float
     bias: Array
 
 
@@ -76,9 +75,9 @@ def _update(task: int, n_tasks: int, arguments: Any) -> None:
             allowed = mask[i]
             for j in range(len(row)):
                 row[j] *= allowed[j]
-        if len(size):
+        if len(bias):
             own = absorbed[task]
-            bias[i] -= move_row(row, size[0], weights[i], offsets[i], offsets[other:], own)
+            bias[i] -= move_row(row, size, weights[i], offsets[i], offsets[other:], own)
 
 
 def update(
@@ -91,9 +90,10 @@ def update(
     n_tasks = count_tasks(4 * weights.size, len(weights))
     directions, l1, l2, mask, scales = centring or Centring(NO_VECTOR, 0, 0)
     optional = _NO_MASK if mask is None else mask, NO_VECTOR if scales is None else scales
-    size, bias = move or (NO_VECTOR, NO_VECTOR)
-    absorbed = (zeros if move else np.empty)((n_tasks, weights.shape[1] + APART), np.float32)
+    size, bias = move or Move(0, NO_VECTOR)
+    absorbed = np.zeros((n_tasks, weights.shape[1] + APART), np.float32)
     arguments = step, weights, offsets, directions, float(l1), float(l2), *optional
-    _update(n_tasks, (*arguments, size, bias, absorbed))
-    for part in absorbed if len(second := bias[len(weights) :]) else ():
-        do(np.subtract, second, part[:-APART], second)
+    _update(n_tasks, (*arguments, np.float32(size), bias, absorbed))
+    if len(second := bias[len(weights) :]):
+        for part in absorbed:
+            second -= part[:-APART]

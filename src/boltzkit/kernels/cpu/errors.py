@@ -7,7 +7,6 @@ import numpy as np
 from .events import TILE, Array
 from .launch import Kernel, count_tasks, share
 from .simd import LANES, load, splat, store
-from .tape import contiguous
 
 _ROWS_AT_ONCE = 8
 
@@ -37,6 +36,11 @@ def _compare(task: int, n_tasks: int, arguments: Any) -> None:
 def compare(target: Array, output: Array, slope: tuple[float, ...]) -> tuple[Array, Array, Array]:
     n_rows, width = target.shape
     results = np.empty(target.shape, np.float32), *np.empty((2, width), np.float32)
-    arguments = contiguous(target), contiguous(output), *(x / n_rows for x in slope), *results
+    arguments = (
+        np.ascontiguousarray(target),
+        np.ascontiguousarray(output),
+        *(x / n_rows for x in slope),
+        *results,
+    )
     _compare(count_tasks(8 * target.size, width // TILE), arguments)
     return results  # type: ignore[return-value]

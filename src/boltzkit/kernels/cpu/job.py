@@ -22,7 +22,6 @@ from .launch import count_tasks, inline, routine
 from .packing import pack
 from .products import project
 from .simd import LANES
-from .tape import copy_of, zeros
 
 REFRESH = 256  # sweeps after which fields are summed afresh, so that rounding cannot build up
 _FEW_WEIGHTS = 2**13
@@ -98,12 +97,12 @@ def prepare(
             half_offsets,
             pack(path.fields[:, :middle], transpose=True),
             pack(path.fields[:, middle:], transpose=True) if middle < width else _NO_TILES,
-            copy_of(np.broadcast_to(half_offsets, (2, n_chains, len(half_offsets)))),
+            np.tile(half_offsets, (2, n_chains, 1)),
         )
     arguments: tuple[Any, ...] = (
         *layout, edges, _restless(layout, edges), bias.numpy(), precision.numpy(), up, down,
         states.numpy(), counters.numpy(), NO_MATRIX if free is None else free.float().numpy(),
-        fields, (np.zeros if path is None else zeros)(n_chains, np.float64),
+        fields, np.zeros(n_chains, np.float64),
         int(n_sweeps), first_side, np.float32(overshoot), *annealing,
         *event_buffers(n_tasks, 2 * group * n_units),
         np.zeros((n_tasks, group + 1), np.int64), np.zeros((n_tasks, group), np.int64),

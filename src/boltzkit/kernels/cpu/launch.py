@@ -12,7 +12,6 @@ import numba
 import torch
 
 from .cache import cache_for
-from .tape import do
 from .threads import call_self_in_parallel, compiled_loop, prefer_layer
 
 # Kernels allocate nothing, so they need no reference counts: threads would contend for those.
@@ -97,16 +96,10 @@ class Kernel:
         entry = FunctionType(_entry.__code__, own)
         entry.__qualname__ = f"{worker.__module__.rpartition('.')[2]}.{worker.__name__}"
         self._entry = numba.njit(entry, **_OPTIONS)
-        self._entry._cache = cache_for(entry)
+        self._entry._cache = cache_for(entry)  # type: ignore[attr-defined]
 
     def __call__(self, n_tasks: int, arguments: tuple[Any, ...]) -> None:
-        if n_tasks == 1:
-            do(self._entry, 0, 1, 0, arguments)
-        else:
-            do(self._in_parallel, n_tasks, arguments)
-
-    def _in_parallel(self, n_tasks: int, arguments: tuple[Any, ...]) -> None:
-        if _forked:  # The work was divided before the fork.
+        if n_tasks == 1 or _forked:  # Work may have been divided before the fork.
             for task in range(n_tasks):
                 self._entry(task, n_tasks, 0, arguments)
             return

@@ -9,7 +9,6 @@ from .events import Array, event_buffers, rows_at_once
 from .launch import Kernel, count_tasks, share
 from .products import project
 from .simd import LANES, load, store, where
-from .tape import contiguous, copy_of
 from .units import NO_MATRIX, means_or_draws, work_space
 
 
@@ -57,7 +56,7 @@ def iterate(
     group = rows_at_once(n_rows, n_tasks, 16 * widest)
     results = [
         np.empty_like(start, order="C"),
-        copy_of(start),
+        start.copy(),
         np.empty_like(given),
         np.empty_like(given),
     ]
@@ -66,7 +65,7 @@ def iterate(
         for side, (layout, _, precision) in enumerate(layers)
         for x in (*layout, precision, tiles[side], *results[2 * side : 2 * side + 2])
     )
-    clamps = (NO_MATRIX if x is None else contiguous(x) for x in (free, other))
+    clamps = (NO_MATRIX if x is None else np.ascontiguousarray(x) for x in (free, other))
     scratch = *event_buffers(n_tasks, group * widest), np.zeros((n_tasks, group + 1), np.int64)
     arguments = n_iterations, given, layers[0][1], *clamps, *plain_layout(widest), *scratch
     _iterate(n_tasks, (*arguments, work_space(n_tasks, widest), *sides))

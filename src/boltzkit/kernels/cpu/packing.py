@@ -10,7 +10,6 @@ from .blocks import transpose_block
 from .events import TILE, Array
 from .launch import APART, Kernel, count_tasks, inline, routine, share
 from .simd import LANES, load, store
-from .tape import contiguous
 
 
 @routine
@@ -62,7 +61,7 @@ def pack(matrix: Tensor, transpose: bool = False) -> Array:
     if array.flags.f_contiguous and not array.flags.c_contiguous:
         array, transpose = array.T, not transpose
     tiles = empty_tiles(1, n_rows, width)[0]
-    _pack(count_tasks(8 * tiles.size, n_rows), (contiguous(array), transpose, tiles))
+    _pack(count_tasks(8 * tiles.size, n_rows), (np.ascontiguousarray(array), transpose, tiles))
     return tiles
 
 

@@ -24,7 +24,6 @@ from .events import (
 from .launch import Kernel, count_tasks, routine, share
 from .packing import empty_tiles, pack, pack_part, shares_by_tiles
 from .simd import LANES, bits, count_bits, load
-from .tape import contiguous
 
 _DEPTH = 1024  # rows of a tile that stay in the L2 cache
 # In multiply-adds of vectors within a block: an event in a tile, listing it, and sorting it too.
@@ -124,7 +123,7 @@ def fields(
     n_tasks = count_tasks(n_units * out.size // 8, n_rows)
     by_tiles = 2 * n_rows < out.shape[1] and shares_by_tiles(len(tiles), n_tasks)
     group = rows_at_once(n_rows, 1 if by_tiles else n_tasks, n_units)
-    arrays = contiguous(states), tiles, start if afresh else out[0], afresh, out, by_tiles
+    arrays = np.ascontiguousarray(states), tiles, start if afresh else out[0], afresh, out, by_tiles
     ends = np.zeros((n_tasks, group + 1), np.int64)
     _fields(n_tasks, (*layout, *arrays, *event_buffers(n_tasks, group * n_units), ends))
     return out
@@ -223,7 +222,7 @@ def correlate(
         own = right.numpy(), empty_tiles(n_tasks, n_rows, n_columns)
     else:
         own = NO_MATRIX, pack(right)[None]
-    arrays = contiguous(states), *own, np.zeros(n_columns, np.float32)
+    arrays = np.ascontiguousarray(states), *own, np.zeros(n_columns, np.float32)
     group = min(n_units, units_at_once(n_columns))
     sorting = sorting_buffers(n_tasks, n_rows, width, group)
     _correlate(n_tasks, (*layout, *arrays, not adds, out, group, *sorting))

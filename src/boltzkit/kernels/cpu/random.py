@@ -10,7 +10,6 @@ from ..hashing import BITS, SPLITMIX, STEP, UNIT_MIX, UNIT_STEP
 from .functions import Floats
 from .launch import Kernel, count_tasks, inline, share
 from .simd import LANES, lane_numbers, store, to_floats
-from .tape import contiguous
 
 _STEP, _FIRST, _SECOND = (np.uint64(constant) for constant in (STEP, *SPLITMIX))
 
@@ -74,5 +73,5 @@ def _split(task: int, n_tasks: int, arguments: Any) -> None:
 
 def split(counters: Tensor, count: int) -> Tensor:
     out = np.empty((counters.shape[0], count), np.int64)
-    _split(1, (contiguous(counters.numpy()), out))
+    _split(1, (np.ascontiguousarray(counters.numpy()), out))
     return torch.from_numpy(out.ravel())

@@ -6,7 +6,6 @@ import numpy as np
 
 from .events import Array
 from .launch import Kernel, count_tasks, share
-from .tape import contiguous
 
 
 @Kernel
@@ -23,6 +22,6 @@ def _standardise(task: int, n_tasks: int, arguments: Any) -> None:
 def standardise(values: Array, centres: Array, widths: Array, most: float) -> Array:
     """As float32, clipped to `most`. Rounding first would ruin a column that is far from zero."""
     out = np.empty(values.shape, np.float32)
-    arrays = map(contiguous, (values, centres, widths))
+    arrays = map(np.ascontiguousarray, (values, centres, widths))
     _standardise(count_tasks(4 * out.size, len(out)), (*arrays, most, out))
     return out

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from .events import NO_VECTOR
 from .launch import Kernel, count_tasks, share
 from .simd import LANES, load, sqrt, store, where
-from .tape import as_cell, contiguous, do
 
-_NO_VELOCITY, _ONE = np.zeros(0, np.float32), np.ones(1, np.float32)
 _TINY = 1e-30  # A weight with no gradient would decay into subnormal numbers, which are slow.
 
 
@@ -18,7 +17,7 @@ def _scale(task: int, n_tasks: int, arguments: Any) -> None:
     direction, count, square, velocity, out, rate, adds, momentum, averages = arguments[:9]
     memory, epsilon, edges = arguments[9:]
     n = np.float64(count[0])
-    gain = rate[0] * ((1 - momentum) / (1 - momentum**n) if averages else 1.0)
+    gain = rate * ((1 - momentum) / (1 - momentum**n) if averages else 1.0)
     debias = 1 / (1 - memory**n)
     for part in range(len(edges) - 1):
         begin, end = share(task, n_tasks, edges[part + 1] - edges[part])
@@ -45,8 +44,8 @@ def scaled_step(
     Tasks share each stretch between `edges`, as they shared the product that wrote it.
     """
     tensors = direction, count, square, velocity, out
-    arrays = [_NO_VELOCITY if x is None else contiguous(x.numpy()).ravel() for x in tensors]
-    do(np.add, arrays[1], _ONE, arrays[1])
-    scale = _ONE if rate is None else as_cell(rate)
+    arrays = [NO_VECTOR if x is None else np.ascontiguousarray(x.numpy()).ravel() for x in tensors]
+    arrays[1] += 1  # the count
+    scale = np.float32(1 if rate is None else float(rate))
     constants = rate is not None, float(momentum), averages, memory, epsilon, edges
     _scale(count_tasks(8 * out.numel(), out.numel()), (*arrays, scale, *constants))

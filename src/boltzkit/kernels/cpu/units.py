@@ -11,7 +11,6 @@ from .events import NO_MATRIX, Array
 from .functions import Floats, exp, log, mills_ratio, normal_density
 from .launch import APART, Kernel, count_tasks, inline, routine, share
 from .simd import LANES, first, leading, load, magnitude, splat, sqrt, store, where, wide_total
-from .tape import contiguous
 
 _FACTORS_A_LOG = 64 * LANES  # each is at most 2, so that their product stays finite
 _FAR_TAIL = 30  # deviations, beyond which a mean would be lost in a difference
@@ -104,7 +103,7 @@ def work_space(n_tasks: int, width: int) -> Array:
 
 
 def means(layout: Layout, field: Array, precision: Array, in_place: bool = False) -> Array:
-    field = contiguous(field)
+    field = np.ascontiguousarray(field)
     out = field if in_place else np.empty_like(field)
     n_tasks = count_tasks(8 * field.size, len(field))
     arrays = field, precision, NO_MATRIX, out, work_space(n_tasks, field.shape[1])
@@ -114,10 +113,10 @@ def means(layout: Layout, field: Array, precision: Array, in_place: bool = False
 
 def draw(layout: Layout, field: Array, precision: Array, u: Array) -> Array:
     """States, from a number for each unit. One row of fields may serve for all."""
-    field = contiguous(field if field.strides[0] else field[:1])
+    field = np.ascontiguousarray(field if field.strides[0] else field[:1])
     out, cost = np.empty(u.shape, np.float32), 64 if layout.blocks[-1, 0] == RELU else 8
     n_tasks = count_tasks(cost * len(u) * field.shape[1], len(u))
-    arrays = field, precision, contiguous(u), out, work_space(n_tasks, field.shape[1])
+    arrays = field, precision, np.ascontiguousarray(u), out, work_space(n_tasks, field.shape[1])
     _means_or_draws(n_tasks, (*layout, *arrays))
     return out
 
@@ -221,7 +220,7 @@ def log_densities(
     joint density of a layer that feels its own field. `CONDITIONAL` is log p(states | field).
     """
     out, n_tasks = np.empty(len(field)), count_tasks(8 * field.size, len(field))
-    states = NO_MATRIX if states is None else contiguous(states)
-    arrays = contiguous(field), other[2], out, work_space(n_tasks, field.shape[1])
+    states = NO_MATRIX if states is None else np.ascontiguousarray(states)
+    arrays = np.ascontiguousarray(field), other[2], out, work_space(n_tasks, field.shape[1])
     _log_densities(n_tasks, (what, *own[0], states, *own[1:], *other[0], *arrays))
     return out

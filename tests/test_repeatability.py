@@ -1,6 +1,5 @@
-"""Replayed work has the bits of plain work."""
+"""Results depend on the seed and the data, and on no earlier call, pickle or other thread."""
 
-import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,9 +10,6 @@ import torch
 from examples import digits, people, with_gaps
 
 from boltzkit import DBM, DBN, RBM, BoltzmannMachine, DBNAutoencoder, DBNClassifier, DBNRegressor
-from boltzkit.kernels import graphs, random
-from boltzkit.kernels.cpu.tape import Tape
-from boltzkit.kernels.devices import CPU
 
 BITS, LABELS = (x[:200] for x in digits())
 WIDE, TABLE = np.tile(BITS, 9), people(200)
@@ -52,71 +48,25 @@ CASES = [
 ]
 
 
-@pytest.fixture
-def replays(monkeypatch):
-    """The tapes that were replayed, however slow this machine is."""
-    seen, replay = [], Tape.replay
-    monkeypatch.setattr(graphs, "_LONGEST_TAPE", math.inf)
-    monkeypatch.setattr(Tape, "replay", lambda tape: seen.append(tape) or replay(tape))
-    return seen
-
-
 @pytest.mark.parametrize(("model", "X"), CASES)
-def test_a_fit_is_the_same_without_tapes(model, X, replays, monkeypatch, tmp_path):
+def test_a_second_fit_writes_the_same_file(model, X, tmp_path):
     def saved():
         model.set_params(n_updates=45, random_state=0).fit(X, LABELS).save(tmp_path / "model")
         return (tmp_path / "model").read_bytes()
 
-    replayed = saved()
-    assert len(replays) > 40
-    monkeypatch.setattr(graphs, "_LONGEST_TAPE", 0)
-    assert saved() == replayed
+    assert saved() == saved()
 
 
 @pytest.mark.parametrize("rule", ["pcd", "mse"])
-def test_chunks_of_changing_sizes_and_a_pickle_between_them(rule, replays, monkeypatch):
-    def trained():
+def test_a_pickle_between_chunks_of_changing_sizes_changes_nothing(rule):
+    def trained(pickled_before):
         model = RBM(4, rule=rule, batch_size=10, random_state=0)
         for i, n_rows in enumerate([200, 54, 200, 54, 7, 200]):
-            model = pickle.loads(pickle.dumps(model)) if i == 5 else model
+            model = pickle.loads(pickle.dumps(model)) if i == pickled_before else model
             model.partial_fit(NUMBERS[:n_rows])
         return model.weights_.tolist(), model.history_
 
-    replayed = trained()
-    assert replays
-    monkeypatch.setattr(graphs, "_LONGEST_TAPE", 0)
-    assert trained() == replayed
-
-
-def test_each_replay_gets_its_tensors_and_floats_and_counters_move_on(replays):
-    total, own = torch.zeros(2), graphs.Graphs(CPU)
-
-    def add(values, counters, rate):
-        total.add_((1 - values).abs() * rate)
-        random.advance(counters)
-
-    counters, wanted = random.streams(0, 2), random.streams(0, 2)
-    for i in range(1, 9):
-        own.run(add, torch.full_like(total, i), counters, float(i))
-    random.advance(wanted, 8)
-    assert len(replays) == 4
-    assert total.tolist() == [sum(i * (i - 1) for i in range(9))] * 2
-    assert counters.tolist() == wanted.tolist()
-
-
-@pytest.mark.parametrize("method", [lambda x: x[x > 4].sum(), lambda x: x * float(x)])
-def test_work_that_depends_on_its_values_is_never_replayed(method, replays):
-    own = graphs.Graphs(CPU)
-    for x in torch.arange(9.0).split(1):
-        assert own.run(method, x) == method(x)
-    assert not replays
-
-
-def test_only_a_few_tapes_are_kept():
-    own = graphs.Graphs(CPU)
-    for size in range(1, 40):
-        own.run(torch.neg, torch.ones(size))
-    assert len(own._calls) == graphs._MOST_CALLS
+    assert trained(pickled_before=5) == trained(pickled_before=None)
 
 
 SERVED = [
@@ -153,23 +103,21 @@ def answer(model, method, rows):
         (DBNAutoencoder((9, 3), **TUNED), with_gaps(TABLE, 0.05)),
     ],
 )
-def test_a_run_of_small_requests_gets_the_answers_of_first_ones(model, X, replays):
+def test_a_run_of_small_requests_gets_the_answers_of_first_ones(model, X):
     model.set_params(n_updates=20, random_state=0).fit(X, LABELS)
     parts = [X[i : i + 2] for i in range(0, 24, 2)]
     if hasattr(model, "log_partition"):
         model.log_partition()
     fresh = pickle.dumps(model)
-    replays.clear()
     for method in filter(partial(hasattr, model), SERVED):
         try:
             wanted = [answer(pickle.loads(fresh), method, rows) for rows in parts]
         except ValueError:  # It has no closed form here.
             continue
         assert [answer(model, method, rows) for rows in parts] == wanted, method
-    assert replays
 
 
-def test_answers_are_the_callers_own_and_follow_further_training(replays):
+def test_answers_are_the_callers_own_and_follow_further_training():
     model = RBM(5, n_updates=5, random_state=0).fit(BITS)
     with torch.inference_mode():
         answers = [model.transform(BITS[i : i + 1]) for i in range(6)]
