@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from boltzkit.data.files import bulk, header, read, write
+from boltzkit.data.files import delimited, read, write
 
 TABLE = pd.DataFrame({"kind": ["x, y", "z", "z"], "size": [1.5, np.nan, 3], "n": [1, 2, 3]})
 SAMPLES = {
@@ -130,21 +130,25 @@ def random_table(rng):
     return text, rng.choice(OPTIONS) | {"delimiter": mark}
 
 
-def test_a_table_is_read_in_bulk_as_it_is_row_by_row(tmp_path, monkeypatch):
-    rng, split_columns, results = random.Random(0), bulk.split_columns, []
-    monkeypatch.setattr(header, "_SAMPLE_CELLS", 0)  # The longest tables go past the sample.
+@pytest.mark.filterwarnings("ignore:Line .* holds units")
+def test_numbers_from_the_parser_equal_those_from_text(tmp_path, monkeypatch):
+    rng, columns, results = random.Random(0), delimited._columns, []
+    monkeypatch.setattr(delimited, "_TOP_CHARACTERS", 0)
+    monkeypatch.setattr(delimited, "TOP_ROWS", 20)  # The longest tables go past their top.
 
     def watched(*arguments):
-        results.append(split_columns(*arguments))
+        results.append(columns(*arguments))
         return results[-1]
 
     for _ in range(1200):
         text, options = random_table(rng)
         (path := tmp_path / "a.txt").write_text(text, encoding="utf-8")
-        monkeypatch.setattr(bulk, "split_columns", watched)
+        monkeypatch.setattr(delimited, "_columns", watched)
         quick = outcome(path, **options)
-        monkeypatch.setattr(bulk, "split_columns", lambda *_: None)
-        assert quick == outcome(path, **options), (text, options)
+        with monkeypatch.context() as patch:
+            patch.setattr(delimited, "_columns", lambda *_: None)
+            patch.setattr(delimited, "_single_digits", lambda *_: None)
+            assert quick == outcome(path, **options), (text, options)
     assert sum(result is not None for result in results) > 300
 
 

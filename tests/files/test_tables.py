@@ -167,6 +167,59 @@ def test_mistakes_are_named(load, content, options, message):
         load(content, **options)
 
 
+@pytest.mark.parametrize(
+    ("late", "expected"),
+    [
+        ("007,2.5,no", ["007", 2.5, "no"]),
+        (f"{2**53 + 1}.0,-,no", [2**53 + 1, None, "no"]),
+        ('7,2.5,"two\nlines"', [7, 2.5, "two\nlines"]),
+        ('\n,,\n7,2.5, "a, b" ,,', [7, 2.5, "a, b"]),
+        ("7,2.5", "Line 6002 has 2 cells"),
+        ("7,2.5,no,8", "Line 6002 has 4 cells"),
+        ('7,2.5,"no\n8,2.5,"no', "Line 6002 cannot be split"),
+        ('7,"2,5",no', "Line 6002 has '2,5'"),
+    ],
+)
+def test_oddities_far_below_the_top(load, late, expected):
+    text = "n,x,word\n" + "10,1.25,yes\n" * 6000 + late
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            load(text, decimal="." if "2,5" in late else None)
+    else:
+        table = load(text)
+        assert len(table) == 6001
+        assert [None if pd.isna(x) else x for x in table.astype(object).iloc[-1]] == expected
+
+
+def test_a_row_that_shares_a_cell_with_the_header_is_data(load):
+    with pytest.raises(ValueError, match="Line 9 has 'size' among the numbers"):
+        load(",size\n" + "".join(f"5,{i}\n" for i in range(7)) + "5,size\n")
+
+
+def test_a_delimiter_of_several_bytes(load):
+    table = load('a§b\n1§"x§y"\n', delimiter="§")
+    assert table.to_dict("list") == {"a": [1], "b": ["x§y"]}
+
+
+@pytest.mark.parametrize("units", [",cm,g,", "-,(cm),[g],-", "[text],1/s,10^3,", ",cm,,"])
+def test_a_row_of_units_is_skipped_and_named(load, units):
+    with pytest.warns(UserWarning, match="Line 2 holds units"):
+        assert_frame_equal(load(CLEAN.replace("\n", f"\n{units}\n", 1)), BIRDS)
+
+
+def test_a_first_row_of_data_is_not_taken_for_units(load):
+    assert len(load("eggs,kind\nmany,\n1,owl\n2,wren\n")) == 3
+    for row, message in [(",<5,,", "Line 2 has '<5'"), ("jay,lost,fled,", "units or data")]:
+        with pytest.raises(ValueError, match=message):
+            load(CLEAN.replace("\n", f"\n{row}\n", 1))
+
+
+def test_a_text_column_has_only_the_gaps_that_are_named(load):
+    text = "land,n\nNA,1\n,2\n?,3\n"
+    assert load(text, text=["land"])["land"].isna().tolist() == [False, True, False]
+    assert load(text, text=["land"], missing="?")["land"].isna().tolist() == [False, True, True]
+
+
 def save_workbook(path, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():

@@ -6,6 +6,8 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
@@ -40,6 +42,26 @@ def test_arrays_come_back(tmp_path, suffix):
         assert_array_equal(back, array)
 
 
+KEYS = [2**53 + 1, None, -(2**63) + 1, 2**60 + 1, 10**15 + 1]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet"])
+@pytest.mark.parametrize("names", [["key", "x"], ["0", "1"]])
+def test_every_digit_comes_back(tmp_path, suffix, names):
+    frame = pd.DataFrame({"key": pd.array(KEYS, "Int64"), "x": 0.1 + 0.2}).set_axis(names, axis=1)
+    for table in (frame, frame.dropna(ignore_index=True).astype({names[0]: np.int64})):
+        write(table, path := tmp_path / f"a{suffix}")
+        assert_frame_equal(read(path), table, check_exact=True)
+
+
+def test_large_integers_from_other_programs(tmp_path, load):
+    unsigned = [2**64 - 1, None, 0, 1, 2]
+    pq.write_table(pa.table({"a": KEYS, "b": pa.array(unsigned, pa.uint64())}), tmp_path / "a.pq")
+    assert read(tmp_path / "a.pq").to_dict("list") == {"a": KEYS, "b": unsigned}
+    # What 64 bits cannot hold stays text.
+    assert load(f"a,b\n{-(10**20) - 1},1\n,2\n")["a"][0] == str(-(10**20) - 1)
+
+
 def test_sequences_become_a_column_a_site_and_back(tmp_path):
     write(sequences := ["AC-D", "ACWD"], tmp_path / "a.csv")
     write(read(tmp_path / "a.csv"), tmp_path / "a.a2m.gz")
@@ -65,6 +87,8 @@ def test_spreadsheets_get_no_formula(tmp_path):
     [
         (FORMULAS, "a.npy", "numbers only"),
         (["AC"], "a.mat", "numbers only"),
+        (pd.DataFrame({"a": [2**53 + 1], "b": [0.5]}), "a.npy", "round the large integers"),
+        (np.array([[2**53 + 1, 2]]), "a.idx", "round the large integers"),
         (np.eye(2), "a.fasta", "letters only"),
         (["AC", "A"], "a.fasta", "differ in length"),
         (-np.eye(2), "a-ubyte", "from 0 to 1"),

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from boltzkit.data.files.formulas import unguarded
 from boltzkit.data.files.numbers import NUMBER, fitting_marks, is_number, is_whole, parse_numbers
 from boltzkit.data.files.options import Options
 
 MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null"})
 # Among text, these may be categories.
 MISSING_NUMBER = MISSING | {"-", "--", "\u2013", "\u2014", ".", "na", "n.a.", "None", "none"}
+FEWEST_MEASUREMENTS = 5  # Fewer distinct numbers may be categories.
 
-_CODE = re.compile(r"0\d+|\d{19,}")
+_CODE = re.compile(r"0\d+|[-+]?\d{19,}")
 # Numbers with a unit or a currency, or with an accountant's minus.
 _AMOUNT = re.compile(r"\(?-?[$€£]? ?\d[\d.,]*+(?:[-)]| ?[%$€£]| [^\d\s]{1,4}|[mck]?[mg])?")
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1+ ?)+")
@@ -39,28 +41,46 @@ class Column:
     values: list[str]
     codes: np.ndarray  # For each row, a position in `values`, or -1 if the cell is missing.
     verbatim: bool
+    cells: Cells
+    spellings: list[str]  # The distinct cells, before they were tidied into `values`.
 
     @classmethod
-    def from_cells(
-        cls, name: str, cells: Cells, missing: Sequence[str], verbatim: bool
-    ) -> "Column":
+    def from_cells(cls, name: str, cells: Cells, options: Options, verbatim: bool) -> "Column":
         codes, distinct = pd.factorize(cells)
-        values = list(map(str.strip, distinct.tolist()))
-        absent = MISSING.union(missing)
-        if not verbatim and _mostly_numbers(values, MISSING_NUMBER.union(missing)):
-            absent |= MISSING_NUMBER
-        present = np.array([value not in absent for value in values] + [False])
-        codes = np.where(present, np.cumsum(present) - 1, -1).astype(np.int32)[codes]
-        return cls(name, [value for value in values if value not in absent], codes, verbatim)
+        spellings = values = distinct.tolist()
+        missing = options.missing
+        if options.is_text and "'" in "".join(values):
+            values = list(map(unguarded, values))
+        values = list(map(str.strip, values))
+        # In a column that is kept as text, "NA" may well be Namibia.
+        absent = frozenset({""}) if verbatim else MISSING
+        if not verbatim and mostly_numbers(values, MISSING_NUMBER.union(missing)):
+            absent = MISSING_NUMBER
+        absent = absent.union(missing)
+        if not absent.isdisjoint(values):
+            present = np.array([value not in absent for value in values] + [False])
+            codes = np.where(present, np.cumsum(present) - 1, -1)[codes]
+            values = [value for value in values if value not in absent]
+        return cls(name, values, codes, verbatim, cells, spellings)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
     @cached_property
     def marks(self) -> list[str]:
         """The decimal marks under which this is a column of numbers."""
-        return [] if self.is_code else fitting_marks(self.values)
+        if not all(map(is_number, self.values[:1])) or self.is_code:
+            return []
+        return fitting_marks(self.values)
 
     @cached_property
     def is_code(self) -> bool:
-        return self.verbatim or any(map(_CODE.fullmatch, self.values))
+        """Whether numbers would lose a leading zero, or digits that 64 bits cannot hold."""
+        found = filter(_CODE.fullmatch, self.values)
+        return self.verbatim or any(
+            x[0] == "0" or len(x) > 20 or abs(int(x)) >= 2**63 for x in found
+        )
 
 
 def find_decimal(columns: Sequence[Column], options: Options) -> str:
@@ -82,21 +102,24 @@ def find_decimal(columns: Sequence[Column], options: Options) -> str:
 
 def convert(column: Column, decimal: str, lines: Sequence[int]) -> Any:
     """Return the column as a NumPy or pandas array."""
-    gaps = column.codes < 0
     if decimal in column.marks:
-        return with_gaps(np.append(parse_numbers(column.values, decimal), 0)[column.codes], gaps)
+        numbers = np.append(parse_numbers(column.values, decimal), 0)
+        return with_gaps(numbers[column.codes], column.codes < 0)
     values = column.values
     if not column.verbatim:
-        counts = np.bincount(column.codes[~gaps], minlength=len(values))
-        if not column.is_code:
-            _refuse_stray_text(column, counts, decimal, lines)
-        values = _merge_spellings(values, counts)
+        if _may_be_amounts(column) and not column.is_code:
+            _refuse_stray_text(column, decimal, lines)
+        values = _merge_spellings(column)
+    if values == column.spellings and column.cells.dtype != object:
+        return column.cells
     return pd.Series(np.array([*values, np.nan], dtype=object)).values.take(column.codes)
 
 
 def with_gaps(numbers: np.ndarray, gaps: np.ndarray | None = None) -> Any:
     """Whole numbers become integers. Without `gaps`, NaN marks them."""
     if gaps is None:
+        if numbers.dtype.kind != "f" or (numbers[:100] % 1 > 0).any():
+            return numbers if numbers.dtype.kind == "f" else numbers.astype(np.int64, copy=False)
         numbers = np.where(gaps := np.isnan(numbers), 0, numbers)
         numbers = numbers.astype(np.int64) if is_whole(numbers) else numbers
     if not gaps.any():
@@ -106,21 +129,26 @@ def with_gaps(numbers: np.ndarray, gaps: np.ndarray | None = None) -> Any:
     return np.where(gaps, np.nan, numbers)
 
 
-def _mostly_numbers(values: list[str], absent: frozenset[str]) -> bool:
+def mostly_numbers(values: list[str], absent: frozenset[str]) -> bool:
     sample = [value for value in values[:50] if value not in absent]
     return 2 * sum(map(is_number, sample)) > len(sample)
 
 
-def _refuse_stray_text(
-    column: Column, counts: np.ndarray, decimal: str, lines: Sequence[int]
-) -> None:
+def _may_be_amounts(column: Column) -> bool:
+    """Whether a sample of the rows has a number, which spares most text a closer look."""
+    codes = column.codes[column.codes >= 0]
+    sample = {column.values[code] for code in codes[:: 1 + len(codes) // 100]}
+    return any(is_number(value) or _AMOUNT.fullmatch(value) for value in sample)
+
+
+def _refuse_stray_text(column: Column, decimal: str, lines: Sequence[int]) -> None:
     """One mistyped cell must not turn a measurement into hundreds of categories."""
     numeric = np.array([is_number(value) for value in column.values])
     amounts = numeric | [bool(_AMOUNT.fullmatch(value)) for value in column.values]
     # A few distinct values may well be categories, such as "1", "2", "3+" or doses.
     if not numeric.all() and not any(
-        kind.sum() >= least and counts[kind].sum() >= 0.75 * counts.sum()
-        for kind, least in ((numeric, 5), (amounts, 10))
+        kind.sum() >= least and column.counts[kind].sum() >= 0.75 * column.counts.sum()
+        for kind, least in ((numeric, FEWEST_MEASUREMENTS), (amounts, 10))
     ):
         return
     stray = next(i for i, v in enumerate(column.values) if not NUMBER[decimal].fullmatch(v))
@@ -136,11 +164,15 @@ def _refuse_stray_text(
     )
 
 
-def _merge_spellings(values: list[str], counts: np.ndarray) -> list[str]:
+def _merge_spellings(column: Column) -> list[str]:
     """Give words that differ only in case, spacing or Unicode form their commonest spelling."""
+    values = column.values
+    folded = unicodedata.normalize("NFKC", "\0".join(values)).lower()
+    words = " ".join(folded.split()).split("\0")
+    if len(set(words)) >= len(values):
+        return values
     spellings: dict[str, dict[str, int]] = {}
-    words = [" ".join(unicodedata.normalize("NFKC", value).lower().split()) for value in values]
-    for word, value, count in zip(words, values, counts.tolist(), strict=True):
+    for word, value, count in zip(words, values, column.counts.tolist(), strict=True):
         group = spellings.setdefault(word, {})
         group[value] = group.get(value, 0) + count
     answers = set(spellings) in _LETTER_ANSWERS

@@ -1,181 +1,128 @@
-"""Delimited text: CSV, TSV and their kin."""
+"""Read delimited text: CSV, TSV and their kin."""
 
-import csv
-import io
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from boltzkit.data.files import bulk
-from boltzkit.data.files.header import sample_size
-from boltzkit.data.files.layout import LONGEST_TITLE, Row, extent, find_table
-from boltzkit.data.files.numbers import is_number
-from boltzkit.data.files.options import Options
+from boltzkit.data.files import parser
+from boltzkit.data.files.columns import Cells, holds_numbers
+from boltzkit.data.files.dialect import find_dialect, line_start
+from boltzkit.data.files.layout import TOP_ROWS, Grid, Layout, find_layout, grid_of_rows
+from boltzkit.data.files.numbers import is_whole
+from boltzkit.data.files.options import Options, positions
 from boltzkit.data.files.streams import content_name, read_text
-from boltzkit.data.files.tables import as_table, needed_as_text, parse_table
-from boltzkit.data.files.values import Data, as_frame, is_bare
+from boltzkit.data.files.tables import as_table
+from boltzkit.data.files.values import Data
 
-_MARKS = ",;\t|"
-_NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
-_WRITTEN = {".tsv": "\t", ".tab": "\t", ".txt": "\t", ".hapt": " "}
-_SAMPLE_LINES, _SAMPLE_SIZE = 100, 20_000
-_ROWS_AT_ONCE = 4096
-# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first. Text that has
-# such apostrophes already gets one more, so that taking one off always gives the original.
-_FORMULA = re.compile(r"'*[=+\-@].", re.DOTALL)
+_TOP_CHARACTERS = 30_000  # These follow the top rows, which are little of a narrow table.
+# Asking for such a column as text at once saves a second reading.
+_CODE_OR_BOOLEAN = re.compile(r" *(0\d+|true|false)", re.IGNORECASE)
+# Beside such a number, a point in another column may mark thousands.
+_OTHER_MARKS = re.compile(rb",(?<=\d,)\d|\.\d{3}\.\d{3}")
+_NUMERAL = re.compile(rb"\b\d")
+_BYTES_AT_ONCE = 2**17  # A scan is quickest in pieces that fit the cache.
 
 
 def read_text_table(path: Path, options: Options) -> Data:
-    lines = read_text(path, options.encoding).split("\n")
-    start = options.skip_rows or 0
-    delimiter = _NAMED.get(options.delimiter or "", options.delimiter)
-    # Excel takes a first line such as "sep=;" as the delimiter.
-    if not start and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
-        delimiter, start = delimiter or hint[1], 1
-    if delimiter is None:
-        delimiter = _find_delimiter(lines[start:], Path(content_name(path)).suffix.lower())
-    if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise ValueError("The option 'delimiter' takes one character, 'tab' or 'space'.")
-    lines, options = lines[start:], replace(options, delimiter=delimiter)
-    table = _read_in_bulk(lines, delimiter, start, options)
-    return parse_table(_split(lines, delimiter, start), options) if table is None else table
+    return as_table(split_text_table(path, options, verbatim=False)).data
 
 
-def _read_in_bulk(lines: list[str], delimiter: str, start: int, options: Options) -> Data | None:
-    """The first lines show where the table begins, and pandas splits it from there on."""
-    lines = lines[: extent(lines)]
+def split_text_table(path: Path, options: Options, verbatim: bool) -> Grid:
+    """Return the table's cells. Unless they must be `verbatim`, plain numbers come as numbers."""
+    text = read_text(path, options.encoding)
+    if not text.endswith("\n") or text.endswith("\n\n"):
+        text = text.rstrip("\n") + "\n"
+    delimiter, n_skipped = find_dialect(text, Path(content_name(path)).suffix.lower(), options)
+    options, line = replace(options, delimiter=delimiter), n_skipped + 1
+    text, mark = parser.prepared(text[line_start(text, n_skipped) :], delimiter, line)
+    end = line_start(text, 1, line_start(text, TOP_ROWS) + _TOP_CHARACTERS)
     try:
-        (last,) = _split(lines[-1:], delimiter, start + len(lines) - 1)
-        top = _split(lines[: LONGEST_TITLE + 1 + sample_size(len(last.cells))], delimiter, start)
-        header, (first, *_) = find_table(top, options)
-    except ValueError:
-        return None
-    text, width = "\n".join(["", *lines[first.line - start - 1 :], ""]), len(first.cells)
-    above = [row for row in top if row.line < first.line and extent(row.cells)]
-    is_escaped = "'" in text and re.search(r"'[=+\-@]", text)
-    if is_escaped or any(_may_recur(row, text) for row in above):
-        return None
-    columns = bulk.split_columns(text, width, needed_as_text(header, width, options), options)
+        top = parser.split_rows(text[:end], mark, line)
+    except pd.errors.ParserError:  # The top ended inside a quoted cell.
+        top = parser.split_rows(text, mark, line)
+    layout = find_layout(top, options)
+    first = layout.rows[0].line
+    body = text[line_start(text, first - line) :].encode()
+    del text  # The parser is quicker in memory that has been in use.
+    columns = None if options.text or options.missing else _single_digits(body, mark, layout.width)
     if columns is None:
+        columns = _columns(body, mark, layout, options, verbatim)
+    if columns is None or _has_empty_row(columns, body, mark):
+        return grid_of_rows(layout, parser.split_rows(body.decode(), mark, first), options)
+    return Grid(layout, columns, range(first, first + len(columns[0])), options)
+
+
+def _single_digits(body: bytes, mark: str, width: int) -> list[Cells] | None:
+    """Return the columns of a table of bits or genotypes, whose digits stand at fixed places."""
+    if len(body) % (2 * width) or body[2 * width - 1] != ord("\n"):
         return None
-    return as_table(header, columns, range(first.line, last.line + 1), last, options)
+    ends = np.array([ord(mark)] * (width - 1) + [ord("\n")], np.uint16)
+    digits = np.frombuffer(body, "<u2").reshape(-1, width) - (ends * 256 + ord("0"))
+    return list(digits.astype(np.uint8, order="F").T) if digits.max() < 10 else None
 
 
-def _may_recur(row: Row, text: str) -> bool:
-    """A header that comes again is an error, and a title that does is data."""
-    words = re.findall(r"\w+", " ".join(row.cells[:8]))
-    return bool(re.search(r"[^\w\n]*+".join(["\n", *words]), text))
+def _columns(
+    body: bytes, mark: str, layout: Layout, options: Options, verbatim: bool
+) -> list[Cells] | None:
+    """Let pandas convert the columns, and ask again, as text, for any that it may have spoiled."""
+    if verbatim or options.missing or options.decimal == ",":
+        return parser.split_columns(body, mark, layout.width, set(range(layout.width)), False)
+    as_text = positions(options.text, layout.names, "text")
+    for i, cells in enumerate(layout.top_columns):
+        is_margin = layout.header and not layout.header[i].strip() and not cells[0].isdecimal()
+        if is_margin or any(map(_CODE_OR_BOOLEAN.fullmatch, set(cells))):
+            as_text.add(i)
+    is_padded = any(cell.startswith(" ") for cell in layout.rows[0].cells)
+    while columns := parser.split_columns(body, mark, layout.width, as_text, is_padded):
+        if not (spoiled := _spoiled(columns, body, mark, options) - as_text):
+            break
+        as_text |= spoiled
+    return columns
 
 
-def encode_text_table(data: Data, name: str) -> bytes:
-    frame = as_frame(data)
-    bare = is_bare(frame)
-    names = [_escape(column) for column in frame.columns]
-    frame = frame.set_axis(range(len(names)), axis=1)
-    texts = set()
-    for i, dtype in enumerate(list(frame.dtypes)):
-        if dtype.kind not in "biuf":
-            frame[i], distinct = _escaped(frame[i])
-            texts.update(distinct)
-    # Quotes keep a mark inside a cell from being taken for the delimiter.
-    marks = _MARKS + ("" if len(names) > 1 and name.lower().endswith((".csv", ".tsv")) else " ")
-    risky = not set(marks).isdisjoint("".join([*names, *texts]))
-    delimiter = _WRITTEN.get(Path(name).suffix.lower(), ",")
-    needs_quotes = "" in texts or not set(marks + '"\n').isdisjoint("".join(texts))
-    body = None if needs_quotes else _plain_lines(frame, delimiter)
-    text = (frame if body is None else frame[:0]).to_csv(
-        sep=delimiter,
-        header=False if bare else names,
-        index=False,
-        na_rep="NA",
-        lineterminator="\n",
-        quoting=csv.QUOTE_NONNUMERIC if risky else csv.QUOTE_MINIMAL,
-    )
-    return b"".join([text.encode(), *(body or ())])
+def _spoiled(columns: list[Cells], body: bytes, mark: str, options: Options) -> set[int]:
+    """Return the columns whose values may differ from what their cells mean."""
+    whole = {i for i, cells in enumerate(columns) if cells.dtype.kind == "i"}
+    floats = {i for i, cells in enumerate(columns) if cells.dtype.kind == "f"}
+    others = set(range(len(columns))) - whole - floats
+    # Booleans have lost their spelling, and huge numbers their last digits.
+    spoiled = {i for i in others if pd.api.types.infer_dtype(columns[i]) != "string"}
+    if spoiled := spoiled | {i for i in floats if (np.abs(columns[i]) >= 2**53).any()}:
+        return spoiled
+    # Only text that shows a numeral near its top is worth a search.
+    tops = {i: _joined(columns[i][:1000]) for i in others}
+    texts = b"\n".join(_joined(columns[i]) for i in others if _NUMERAL.search(tops[i]))
+    if not options.decimal and (mark == ";" or _OTHER_MARKS.search(texts)):
+        spoiled = floats
+    # A cell such as 007 is a code. Any that the text does not account for was converted.
+    if _count_leading_zeros(body, mark) == _count_leading_zeros(texts, mark):
+        return spoiled
+    whole |= {i for i in floats if is_whole(np.nan_to_num(columns[i]))}
+    return spoiled | (whole or floats)  # Codes are most likely among whole numbers.
 
 
-def _escaped(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """The cells as text, and the distinct ones."""
-    if column.dtype == object:  # Else 1, 1.0 and True would count as one value.
-        column = column.map(str, na_action="ignore")
-    codes, values = pd.factorize(column)
-    distinct = list(map(_escape, values))
-    return np.array([*distinct, np.nan], object)[codes], distinct
+def _joined(cells: Cells) -> bytes:
+    return "\n".join(cells[~pd.isna(cells)].tolist()).encode()
 
 
-def _plain_lines(frame: pd.DataFrame, delimiter: str) -> list[bytes] | None:
-    """Return what pandas would write for cells that need no quotes, in half its time."""
-    dtypes = set(frame.dtypes)
-    if any(x.kind == "b" or (x.kind == "f" and x != np.float64) for x in dtypes):
-        return None
-    line = delimiter.join(["%s"] * frame.shape[1]) + "\n"
-    lines = []
-    for top in range(0, len(frame), _ROWS_AT_ONCE):
-        part = frame.iloc[top : top + _ROWS_AT_ONCE]
-        is_uniform = len(dtypes) == 1 and not part.isna().to_numpy().any()
-        rows = part.to_numpy() if is_uniform else part.to_numpy(object, na_value="NA")
-        lines += [(line % tuple(row.tolist())).encode() for row in rows]
-    return lines
+def _count_leading_zeros(content: bytes, mark: str) -> int:
+    count = int(content[:1] == b"0" and content[1:2].isdigit())
+    codes = np.frombuffer(content, np.uint8)
+    for start in range(0, len(codes), _BYTES_AT_ONCE):
+        part = codes[start : start + _BYTES_AT_ONCE + 2]
+        # Line ends, padding and quotes all come before the quote's own code.
+        begins = (part[:-2] == ord(mark)) | (part[:-2] <= ord('"'))
+        count += int(np.count_nonzero(begins & (part[1:-1] == ord("0")) & (part[2:] - 48 < 10)))
+    return count
 
 
-def _find_delimiter(lines: list[str], suffix: str) -> str:
-    filled = [line.strip(" ") for line in lines[: 10 * _SAMPLE_LINES] if line.strip()]
-    if not filled:
-        raise ValueError("The file holds no rows.")
-    count = min(_SAMPLE_LINES, max(10, _SAMPLE_SIZE // len(filled[-1])))
-    sample = "\n".join(filled[:count]) + "\n"
-    if " " in sample:  # Padding would look like a delimiter of its own.
-        sample = re.sub(f" *([{_MARKS} ]) *", r"\1", sample)
-    # Only double quotes quote here, and nothing escapes. Left in, these marks would make ties.
-    sample = re.sub(r"['~`\\]", "", sample)
-    promised = suffix in (".csv", ".tsv")
-    marks = [mark for mark in _MARKS + " " * (not promised) if mark in sample]
-    counts = {line.count(marks[0]) for line in sample.splitlines()} if len(marks) == 1 else set()
-    if len(counts) == 1 and '"' not in sample:  # There is nothing to choose.
-        return marks[0]
-    from clevercsv import Detector
-
-    dialect = Detector().detect(sample, delimiters=_MARKS if promised else _MARKS + " ")
-    if dialect is None:
-        raise ValueError("The delimiter is unclear. Set the option 'delimiter'.")
-    spaced = any(" " in line and line[0] != '"' for line in filled[1:count])
-    if promised and spaced and not dialect.delimiter:
-        raise ValueError(
-            "The file has either one column or spaces between its columns. "
-            "Set the option 'delimiter' to 'tab' for one column, or to 'space'."
-        )
-    # No delimiter means one column. Tabs are the least likely to split it.
-    return dialect.delimiter or "\t"
-
-
-def _split(lines: list[str], delimiter: str, start: int) -> list[Row]:
-    text = "\n".join(map(str.rstrip, lines) if delimiter == " " else lines)
-    if delimiter != " " and '" ' in text:
-        # The strict parser, which catches unclosed quotes, allows no padding after a closing one.
-        text = re.sub(rf'("[^"]*") *(?={re.escape(delimiter)}|\n|$)|("[^"]*")', r"\1\2", text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    escaped = "'" in text
-    rows, line = [], start + 1
-    try:
-        for cells in reader:
-            rows.append(Row(line, [_unescape(cell) for cell in cells] if escaped else cells))
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(
-            f"Line {line} cannot be split into cells ({error}). "
-            "Correct its quotes, or set the option 'delimiter'."
-        ) from None
-    return rows
-
-
-def _escape(value: Any) -> str:
-    text = str(value).strip().replace("\r\n", "\n").replace("\r", "\n")
-    return f"'{text}" if _FORMULA.match(text) and not is_number(text) else text
-
-
-def _unescape(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
+def _has_empty_row(columns: list[Cells], body: bytes, mark: str) -> bool:
+    """pandas gives the same gaps for an empty row, which is no data, as for a row of NA."""
+    rows = np.arange(len(columns[0]))
+    for cells in filter(holds_numbers, columns):
+        if not len(rows := rows[np.isnan(cells[rows])]):
+            return False
+    return bool(re.search(rf'\n(?:[^\S\n]|["{re.escape(mark)}])*+\n', body.decode()))

@@ -4,24 +4,35 @@ import datetime
 import io
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import openpyxl
+import pandas as pd
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-from boltzkit.data.files.layout import Row
+from boltzkit.data.files.layout import Grid, Row, find_layout, grid_of_rows
 from boltzkit.data.files.options import Options, pick
 from boltzkit.data.files.streams import parsing
-from boltzkit.data.files.tables import parse_table
+from boltzkit.data.files.tables import as_table
 from boltzkit.data.files.values import Data, as_frame, is_bare
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 1_048_575, 16_384, 32_767
+_EXACT_INTEGERS = 10**15  # Excel keeps 15 digits, so a longer integer is stored as text.
+_TIMES = datetime.datetime, datetime.date, datetime.time, datetime.timedelta
 
 
 def read_excel(path: Path, options: Options) -> Data:
+    return as_table(split_excel(path, options)[0]).data
+
+
+def split_excel(path: Path, options: Options) -> tuple[Grid, np.ndarray]:
+    """Return the table's cells as text, and a matrix of their values as they are stored."""
+    options = replace(options, delimiter=None)
     sheets = _load(path, computed=False)
     name = pick(list(sheets), options.sheet, "sheet")
     cells = sheets[name]
@@ -38,27 +49,34 @@ def read_excel(path: Path, options: Options) -> Data:
     if any(isinstance(cell.value, float) for row in cells for cell in row):
         options = replace(options, decimal=options.decimal or ".")
     width = max(map(len, cells))
+    values = np.array([[x.value for x in row] + [None] * (width - len(row)) for row in cells], "O")
     rows = [
-        Row(line, [_text(cell.value, options) for cell in row] + [""] * (width - len(row)))
-        for line, row in enumerate(cells, 1)
+        Row(line, [cell_text(value, options.decimal) for value in row])
+        for line, row in enumerate(values.tolist(), 1)
     ]
-    return parse_table(rows[options.skip_rows :], options)
+    layout = find_layout(rows[options.skip_rows :], options)
+    grid = grid_of_rows(layout, rows[layout.rows[0].line - 1 :], options)
+    return grid, values[np.subtract(grid.lines, 1), : layout.width]
 
 
 def encode_excel(data: Data, name: str) -> bytes:
     frame = as_frame(data)
+    return encode_rows([] if is_bare(frame) else [list(frame.columns)], frame)
+
+
+def encode_rows(above: Sequence[Sequence[Any]], frame: pd.DataFrame) -> bytes:
+    """Return a workbook of the rows `above`, such as a header, and then the frame's."""
     if len(frame) > _MOST_ROWS or frame.shape[1] > _MOST_COLUMNS:
         raise ValueError(f"A table of shape {frame.shape} is too large for Excel. Write to .csv.")
-    rows = [] if is_bare(frame) else [list(frame.columns)]
-    rows += frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    rows = [[_storable(value) for value in row] for row in rows]
+    below = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    rows = [[_storable(value) for value in row] for row in [*above, *below]]
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("data")
     for row in rows:
         # Blank cells at the edge of a table would not count as part of it.
-        if row[-1] is None and (is_bare(frame) or all(value is None for value in row)):
+        if row[-1] is None and (not above or all(value is None for value in row)):
             row[-1] = "NA"
-        sheet.append([_text_cell(sheet, v) if isinstance(v, str) else v for v in row])
+        sheet.append([_cell(sheet, value) for value in row])
     book.save(buffer := io.BytesIO())
     return buffer.getvalue()
 
@@ -82,16 +100,21 @@ def _has_result(cell: Any) -> bool:
     return cell.value is not None or cell.data_type != "n"
 
 
-def _text(value: Any, options: Options) -> str:
+def cell_text(value: Any, decimal: str | None) -> str:
     if isinstance(value, float):
-        return repr(value).replace(".", options.decimal or ".")
+        return repr(value).replace(".", decimal or ".")
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return "" if value is None else str(value)
 
 
 def _storable(value: Any) -> Any:
-    if value is None or (isinstance(value, int | float) and math.isfinite(value)):
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    if value is None or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, int) and abs(value) < _EXACT_INTEGERS:
+        return value
+    if type(value) in _TIMES and getattr(value, "tzinfo", None) is None:
         return value
     text = str(value)
     if ILLEGAL_CHARACTERS_RE.search(text) or len(text) > _LONGEST_TEXT:
@@ -99,8 +122,10 @@ def _storable(value: Any) -> Any:
     return text
 
 
-def _text_cell(sheet: Any, text: str) -> Any:
-    cell = WriteOnlyCell(sheet, text)
-    # openpyxl would store "=1+1" as a formula.
-    cell.data_type = "s"
+def _cell(sheet: Any, value: Any) -> Any:
+    """openpyxl would store "=1+1" as a formula, and round a float to 16 digits."""
+    if not isinstance(value, str | float):
+        return value
+    cell = WriteOnlyCell(sheet, str(value))
+    cell.data_type = "s" if isinstance(value, str) else "n"
     return cell

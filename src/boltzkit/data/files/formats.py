@@ -29,12 +29,19 @@ class Format:
     ending: str
     compressible: bool = True
     extra: tuple[str, str] | None = None  # The extra's name, and the library that it brings.
+    writer: str | None = None  # The module that encodes, if it is another.
 
     def function(self, verb: str) -> Any:
-        return getattr(import_module(f"{__package__}.{self.module}"), f"{verb}_{self.name}")
+        module = self.writer if verb == "encode" and self.writer else self.module
+        return getattr(import_module(f"{__package__}.{module}"), f"{verb}_{self.name}")
 
 
-_TEXT = Format("text_table", "delimited", r"\.(csv|tsv|tab|txt|dat|data|train|valid|test|hapt)")
+_TEXT = Format(
+    "text_table",
+    "delimited",
+    r"\.(csv|tsv|tab|txt|dat|data|train|valid|test|hapt)",
+    writer="text_output",
+)
 _FORMATS = (
     _TEXT,
     Format("excel", "excel", r"\.xlsx", compressible=False, extra=("excel", "openpyxl")),

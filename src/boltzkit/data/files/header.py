@@ -22,15 +22,11 @@ class Verdict(enum.Enum):
     UNCLEAR = enum.auto()
 
 
-def sample_size(width: int) -> int:
-    """How many rows a verdict rests on."""
-    return max(50, _SAMPLE_CELLS // width)
-
-
 def judge(first: list[str], rest: Sequence[list[str]], missing: Sequence[str]) -> Verdict:
     """Judge the row `first` by how its cells fit the columns below it."""
     first = [cell.strip() for cell in first]
-    sample = [row for row in rest[: sample_size(len(first))] if len(row) >= len(first)]
+    n_rows = max(50, _SAMPLE_CELLS // len(first))
+    sample = [row for row in rest[:n_rows] if len(row) >= len(first)]
     absent = MISSING.union(missing)
     below = (
         [cell for cell in map(str.strip, column) if cell not in absent]

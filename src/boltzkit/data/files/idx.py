@@ -40,6 +40,8 @@ def encode_idx(data: Data, name: str) -> bytes:
             return _pack(grey, _BYTE)
     if name.lower().endswith("ubyte"):
         raise ValueError("A -ubyte file holds labels, or values from 0 to 1. Write to .idx.")
+    if rows.dtype.kind in "iu" and np.abs(rows.astype(float)).max() >= 2**53:
+        raise ValueError("IDX would round the large integers. Write to .npy.")
     return _pack(rows, _DOUBLE)
 
 

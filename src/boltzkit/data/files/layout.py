@@ -1,14 +1,25 @@
 """Find the table among the rows of a file: below its title, and with or without a header."""
 
+import re
+import warnings
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from boltzkit.data.files.columns import MISSING_NUMBER
+import numpy as np
+
+from boltzkit.data.files.columns import FEWEST_MEASUREMENTS, MISSING_NUMBER, Cells, mostly_numbers
+from boltzkit.data.files.formulas import unguarded
 from boltzkit.data.files.header import Verdict, judge
 from boltzkit.data.files.numbers import is_number
-from boltzkit.data.files.options import Options
+from boltzkit.data.files.options import Options, listing, numbered, positions
 
-LONGEST_TITLE = 100
+_LONGEST_TITLE = 100
+TOP_ROWS = 2 * _LONGEST_TITLE + 1  # Most of these belong to the table, and so they show its layout.
+_IN_BRACKETS = re.compile(r"[(\[].*[)\]]")
+# A cell such as "<5" or "3+" is a stray value, but "1/s" and "10^9" are units.
+_UNIT = re.compile(r"(?![<>=~\u2264\u2265 ]*[-+$€£(]*[.,]?\d).+|.*[/^].*")
 
 
 class Row(NamedTuple):
@@ -16,9 +27,35 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def find_table(rows: list[Row], options: Options) -> tuple[list[str] | None, list[Row]]:
-    """Return the header, if there is one, and the rows of data, all equally long."""
-    rows = [row for row in rows if any(map(str.strip, row.cells))]
+class Layout(NamedTuple):
+    """What the top of a table shows."""
+
+    names: list[str]  # Columns that the header does not name are numbered.
+    header: list[str] | None  # As it is spelled in the file.
+    units: list[str] | None
+    rows: list[Row]  # The first rows of data, all equally long.
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    @property
+    def top_columns(self) -> list[tuple[str, ...]]:
+        return list(zip(*(row.cells for row in self.rows[:TOP_ROWS]), strict=True))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table's cells, before they are given types."""
+
+    layout: Layout
+    columns: list[Cells]
+    lines: Sequence[int]  # Where each row stands in the file.
+    options: Options  # With what the file itself has settled, such as its delimiter.
+
+
+def find_layout(top: list[Row], options: Options) -> Layout:
+    rows = _filled(top)
     if not rows:
         raise ValueError("The file holds no rows.")
     # The last of equally common lengths wins, as titles come first.
@@ -43,20 +80,59 @@ def find_table(rows: list[Row], options: Options) -> tuple[list[str] | None, lis
                 "This may be one column with decimal commas, or two under a title. Set the "
                 "option 'delimiter' to ';' for the first, or 'skip_rows' for the second."
             )
-        return None, rows
+        return Layout(numbered(width), None, None, rows)
     if not rest:
         raise ValueError(f"There are no rows below the header on line {first.line}.")
-    if options.header is None and (again := [r.line for r in rest if r.cells == first.cells]):
+    spelled = map(unguarded, first.cells) if options.is_text else first.cells
+    names = [name.strip() or str(i) for i, name in enumerate(spelled)]
+    below = Layout(names, first.cells, rest[0].cells, rest[1:])
+    if below.rows and _holds_units(rest[0], below, options):
+        warnings.warn(f"Line {rest[0].line} holds units, and is skipped.", stacklevel=2)
+        return below
+    return Layout(names, first.cells, None, rest)
+
+
+def grid_of_rows(layout: Layout, rows: list[Row], options: Options) -> Grid:
+    """Return the grid of the rows of data, which may still hold empty and ragged ones."""
+    rows = _rectangle(_filled(rows), layout.width)
+    cells = np.array([row.cells for row in rows], dtype=object, order="F")
+    return Grid(layout, list(cells.T), [row.line for row in rows], options)
+
+
+def _filled(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if any(map(str.strip, row.cells))]
+
+
+def _holds_units(row: Row, below: Layout, options: Options) -> bool:
+    """Whether the row under the header has words above the numbers, and nothing else."""
+    cells, absent = list(map(str.strip, row.cells)), MISSING_NUMBER.union(options.missing)
+    if any(map(is_number, cells)) or row.cells == below.header:
+        return False
+    units, others, is_measured = [], [], False
+    as_text = positions(options.text, below.names, "text")
+    for i, (cell, column) in enumerate(zip(cells, below.top_columns, strict=True)):
+        values = list(map(str.strip, column))
+        if cell in absent:
+            continue
+        if cell in values:
+            return False
+        if i not in as_text and _UNIT.fullmatch(cell) and mostly_numbers(values, absent):
+            units.append(cell)
+            is_measured |= len(set(values)) >= FEWEST_MEASUREMENTS
+        elif not _IN_BRACKETS.fullmatch(cell):
+            others.append(cell)
+    if others and len(units) > 1:
         raise ValueError(
-            f"Line {again[0]} repeats the header. Remove it, or set the option 'header' if it "
-            "is data."
+            f"Line {row.line} may hold units or data: it has {listing(units)} above numbers. "
+            "Remove the line, or add these values to the option 'missing'."
         )
-    return [cell.strip() for cell in first.cells], rest
+    # A lone word above a few distinct numbers may be a category, as in "many", 1, 2, 3.
+    return not others and (len(units) > 1 or is_measured or any(map(_IN_BRACKETS.fullmatch, units)))
 
 
 def _title_length(rows: list[Row], width: int, options: Options) -> int:
     """Count the rows above the table."""
-    head = [row.cells for row in rows[:LONGEST_TITLE]]
+    head = [row.cells for row in rows[:_LONGEST_TITLE]]
     full = next(
         (i for i, cells in enumerate(head) if len(cells) >= width >= extent(cells) > width / 2), 0
     )

@@ -34,7 +34,8 @@ def fitting_marks(cells: Sequence[str]) -> list[str]:
 
 def parse_numbers(cells: Sequence[str], decimal: str) -> np.ndarray:
     """Return integers if all values are whole, and floats otherwise."""
-    plain = "\n".join(cells).translate(_CLEANED[decimal]).split()
+    text = "\n".join([*cells, ""]).translate(_CLEANED[decimal])
+    plain = re.sub(r"\.(?<=\d\.)0*\n", "\n", text).split()  # 12.0 is whole too.
     try:
         # Going through floats would round integers above 2**53.
         return np.array(plain, dtype=np.int64)

@@ -23,6 +23,11 @@ class Options:
         if self.skip_rows is not None and self.skip_rows < 0:
             raise ValueError("The option 'skip_rows' cannot be negative.")
 
+    @property
+    def is_text(self) -> bool:
+        """Whether the cells come from delimited text, once its reader has set the delimiter."""
+        return self.delimiter is not None
+
 
 def positions(columns: Sequence[str | int], names: Sequence[str], option: str) -> set[int]:
     """Find columns by name or, failing that, by 0-based position."""

@@ -58,9 +58,32 @@ def as_numbers(data: Data) -> np.ndarray:
                 f"This format holds numbers only, and column {name!r} does not. "
                 "Write to .csv, .xlsx or .parquet."
             )
+    if (name := _rounded_column(data)) is not None:
+        raise ValueError(
+            f"An array of floats would round the large integers of column {name!r}. "
+            "Write to .csv, .xlsx or .parquet."
+        )
     if all(isinstance(dtype, np.dtype) for dtype in data.dtypes):
         return data.to_numpy(np.result_type(*set(data.dtypes)))
     return data.to_numpy(np.float64, na_value=np.nan)
+
+
+def fits_array(frame: pd.DataFrame) -> bool:
+    """Whether a frame has only numbers, and one array can hold them all unchanged."""
+    return all(dtype.kind in "iuf" for dtype in frame.dtypes) and _rounded_column(frame) is None
+
+
+def _rounded_column(frame: pd.DataFrame) -> str | None:
+    """Return the first column of integers that would change in an array of the frame's numbers."""
+    dtypes = set(frame.dtypes)
+    if all(isinstance(x, np.dtype) for x in dtypes) and np.result_type(*dtypes).kind != "f":
+        return None
+    for name, column in frame.items():
+        if column.dtype.kind in "iu" and column.dtype.itemsize == 8:
+            values = column.array.to_numpy(float, na_value=0)
+            if (np.abs(values) >= 2**53).any():
+                return str(name)
+    return None
 
 
 def is_bare(frame: pd.DataFrame) -> bool:
