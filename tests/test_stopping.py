@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -99,3 +100,19 @@ def test_an_older_output_is_no_run_to_resume(capsys):
     assert cli.run([*FIT, "model", "--resume"]) == 1
     assert "Leave out --resume" in capsys.readouterr().err
     assert Path("model").read_bytes() == before
+
+
+def test_torchrun_asks_for_a_shared_fit_that_the_model_does_not_keep(monkeypatch):
+    asked, fit = [], boltzkit.RBM.fit
+
+    def fitting_alone(model, *arguments, **keywords):
+        asked.append(model.distributed)
+        fit(model.set_params(distributed=False), *arguments, **keywords)
+        return model.set_params(distributed=asked[-1])
+
+    monkeypatch.setattr(boltzkit.RBM, "fit", fitting_alone)
+    for rank in (None, 0):
+        monkeypatch.setattr(cli.fit, "_processes", lambda _, rank=rank: nullcontext(rank))
+        assert cli.run([*FIT, "model"]) == 0
+        assert not boltzkit.load("model").distributed
+    assert asked == [False, True]

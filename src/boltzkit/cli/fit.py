@@ -141,10 +141,11 @@ def fit(
         )
     estimator.set_params(checkpoint=checkpoint, verbose=not quiet, device=device)
     weights = None if reweight is None else boltzkit.sequence_weights(X, reweight)
-    with _processes(device) as is_first, _stopping_hint(checkpoint):
+    with _processes(device) as rank, _stopping_hint(checkpoint):
+        estimator.set_params(distributed=rank is not None)
         (estimator.resume if resume else estimator.fit)(X, y, sample_weight=weights)
-        estimator.set_params(checkpoint=None, verbose=False).save(output)
-        if is_first:
+        if not rank:
+            estimator.set_params(checkpoint=None, verbose=False, distributed=False).save(output)
             checkpoint.unlink(missing_ok=True)
             print(f"Wrote {output}")
 
@@ -206,10 +207,10 @@ def _stopping_hint(checkpoint: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _processes(device: str) -> Iterator[bool]:
-    """Join the other processes under `torchrun`. Yields whether this is the one that writes."""
+def _processes(device: str) -> Iterator[int | None]:
+    """Join the other processes under `torchrun`. Yields this one's rank, or None if alone."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
-        yield True
+        yield None
         return
     import torch
     import torch.distributed as distributed
@@ -222,5 +223,5 @@ def _processes(device: str) -> Iterator[bool]:
         )
         torch.cuda.set_device(own)
     distributed.init_process_group("nccl" if device.startswith("cuda") else "gloo")
-    yield distributed.get_rank() == 0
+    yield distributed.get_rank()
     distributed.destroy_process_group()
