@@ -12,7 +12,17 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 
-from boltzkit import DBM, DBN, RBM, DBNAutoencoder, DBNClassifier, DBNRegressor, DivergenceError
+from boltzkit import (
+    DBM,
+    DBN,
+    RBM,
+    BoltzmannMachine,
+    DBNAutoencoder,
+    DBNClassifier,
+    DBNRegressor,
+    DivergenceError,
+    plots,
+)
 from boltzkit.learning import defaults, learner
 
 X, Y = digits()
@@ -75,8 +85,7 @@ def test_units_of_measurement_do_not_matter():
     assert scores[0] - scores[1] == pytest.approx(3 * np.log(100), abs=0.1)
     rows = np.column_stack([rows, np.full(90, 2.5)])
     model = RBM(random_state=0).fit(rows)
-    # Another fit, whose score is only a bound.
-    assert model.score(rows) == pytest.approx(scores[0], abs=0.5)
+    assert model.score(rows) == pytest.approx(scores[0], abs=0.2)
     assert (model.sample(200)[:, 3] == 2.5).all()
 
 
@@ -187,7 +196,7 @@ def test_spins_are_learned_as_bits_are(model):
 
 
 def test_a_generative_classifier_draws_its_classes():
-    model = DBNClassifier((48, 96), fine_tune="wake_sleep", n_updates=1800, random_state=0)
+    model = DBNClassifier((48, 96), fine_tune="wake_sleep", n_updates=600, random_state=0)
     model.fit(TRAIN[:700], Y[:700], X_unlabeled=TRAIN[700:])
     assert model.score(TEST, Y[1400:]) > 0.88
     judge = LogisticRegression(max_iter=1000).fit(X, Y)
@@ -236,3 +245,37 @@ def test_diagnostics_tell_models_apart():
     assert parrot.gap > 10 > good.gap
     stuck = RBM.from_parameters(np.zeros((64, 3)), np.zeros(64), [-9, -9, 9]).diagnose(TEST)
     assert (stuck.dead_units, stuck.saturated_units) == (2, 1)
+
+
+def test_diagnostics_follow_weights_and_pairs_of_different_sites():
+    rng = np.random.default_rng(0)
+    family = rng.choice(list("ACDE"), (900, 6))
+    family[:300, 1], family[300:, 3] = family[:300, 0], family[300:, 2]
+    family, weights = ["".join(row) for row in family], np.repeat([1, 0.01], [300, 600])
+    good, untrained = (
+        BoltzmannMachine(n_updates=n, random_state=0).fit(family, sample_weight=weights)
+        for n in (300, 0)
+    )
+    found = good.diagnose(family, sample_weight=weights)
+    assert found.covariance_correlation > found.resample_correlation - 0.1 > 0.8
+    assert good.diagnose(family).covariance_correlation < 0.7
+    assert abs(untrained.diagnose(family, sample_weight=weights).covariance_correlation) < 0.3
+
+
+def test_copying_shows_when_every_row_stands_twice():
+    twice = np.repeat(X[:20], 2, 0)
+    parrot = RBM(64, n_updates=600, l2=0, random_state=0).fit(twice).diagnose(twice)
+    assert parrot.memorises
+    assert parrot.copied_share > 0.2
+    narrow = X[:, 18:30]  # Rows this short repeat by chance.
+    assert not RBM(12, n_updates=300, random_state=0).fit(narrow).diagnose(narrow).memorises
+
+
+def test_means_are_compared_in_the_users_units(tmp_path):
+    table = pd.DataFrame({"mass": np.random.default_rng(0).lognormal(0, 1, 300)})
+    model = RBM(4, n_updates=100, random_state=0).fit(table)
+    heavier = table.mass.mask(table.index < 30, 40).to_frame()
+    wanted = (heavier.mass.mean() - table.mass.mean()) / heavier.mass.std()
+    assert model.diagnose(heavier).mean_error == pytest.approx(wanted, abs=0.03)
+    plots.write_report(model, tmp_path / "page.html", heavier)
+    assert f"{heavier.mass.mean():.4g} / " in (tmp_path / "page.html").read_text()

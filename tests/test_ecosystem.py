@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
 import torch
 from examples import MODELS, digits, outputs, task
 from scipy import sparse
@@ -170,3 +171,38 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     )
     assert str(package) in printed
     assert "[2, 3]" in printed
+
+
+def everything(name, path):
+    rows, y = task(name, 40)
+    MODELS[name]().fit(rows, y).save(path)
+    model = boltzkit.load(path)
+    if hasattr(model, "partial_fit"):
+        model.partial_fit(rows)
+    results = [outputs(model, rows), model.encode(model.impute(rows, n_draws=1)[0])]
+    if name in ("rbm", "bm", "dbm", "dbn", "generative"):
+        results.append(model.encode(model.sample(40, n_sweeps=4)))
+    if hasattr(model, "inverse_transform"):
+        results.append(model.encode(model.inverse_transform(model.transform(rows))))
+    return model, np.hstack(results)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_callers_modes_change_nothing(name, tmp_path):
+    wanted = everything(name, tmp_path / "model")[1]
+    with torch.autocast("cpu"), torch.device("meta"), torch.inference_mode():
+        model, got = everything(name, tmp_path / "model")
+    np.testing.assert_array_equal(got, wanted)
+    if hasattr(model, "partial_fit"):
+        model.partial_fit(task(name, 40)[0])
+
+
+@pytest.mark.parametrize("name", ["rbm", "autoencoder"])
+def test_weights_reach_the_score_through_a_search(name):
+    rows, weights = X[:60, 20:30], np.arange(60) % 3
+    model = MODELS[name]()
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        search = GridSearchCV(make_pipeline(model), {}, cv=2, error_score="raise")
+        weighted = search.fit(rows, sample_weight=weights).score(rows, sample_weight=weights)
+    assert weighted == pytest.approx(search.best_estimator_.score(rows.repeat(weights, 0)))

@@ -8,6 +8,7 @@ import pytest
 import torch
 from examples import SHAPES, digits, machine, mixture, with_gaps
 from oracle import FALSE_ALARM, Law, ising_log_partition, lattice
+from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp
 from scipy.stats import binom, multivariate_normal
 
@@ -95,6 +96,22 @@ def test_gaps_that_are_too_many_to_enumerate(monkeypatch):
     assert law.p_value(draws, law.given(rows[0])) > FALSE_ALARM
 
 
+def test_many_gaps_in_a_machine_with_many_modes():
+    """Importance sampling alone falls short here by several nats, with even weights."""
+    rng, n_blocks = np.random.default_rng(0), 20
+    blocks = [3 * rng.normal(size=(4, 2)) for _ in range(n_blocks)]
+    weights = block_diag(*blocks)
+    model = RBM.from_parameters(weights, -weights.sum(1) / 2, -weights.sum(0) / 2)
+    rows = with_gaps(model.sample(20, random_state=0), 0.9)
+    wanted = sum(
+        RBM.from_parameters(x, -x.sum(1) / 2, -x.sum(0) / 2).score(rows[:, 4 * i : 4 * i + 4])
+        for i, x in enumerate(blocks)
+    )
+    estimate = model.log_likelihood(rows)
+    assert model.log_partition().stderr < estimate.stderr < 0.1
+    assert abs(estimate.value - wanted) < 4 * estimate.stderr
+
+
 def test_probabilities_give_a_bound():
     model, law = random_rbm(4, 3)
     row, bits = np.array([0.2, 0.5, 0.9, 1.0]), np.array(list(itertools.product((0, 1), repeat=4)))
@@ -170,7 +187,8 @@ def test_whole_numbers_have_probabilities():
     assert np.exp(model.score_samples(pd.DataFrame({"n": range(80)}))).sum() == pytest.approx(
         1, abs=0.03
     )
-    assert np.isneginf(model.score_samples(pd.DataFrame({"n": [-1, 2.5]}))).all()
+    odd = model.log_likelihood(pd.DataFrame({"n": [-1, 2.5]})).value
+    assert -50 < odd < model.score_samples(table).min()
 
 
 def test_gaussian_units_learn_a_normal_law():

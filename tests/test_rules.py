@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from examples import SHAPES, digits, machine, normal
@@ -306,12 +307,22 @@ def test_sample_weights_count_as_rows():
 
 
 def test_a_hybrid_stack_reports_its_losses():
-    model = DBN((16, 8), rule=["cd", "mse"], n_updates=200, random_state=0).fit(digits()[0])
+    X = digits()[0][:100]
+    model = DBN((16, 8), rule=["cd", "mse"], n_updates=200, batch_size=100, random_state=0).fit(X)
     assert [x.rule for x in model.settings_] == ["cd", "mse"]
-    history = {name: np.array(x[4:]) for name, x in model.history_.items()}
-    np.testing.assert_allclose(
-        history["visible_loss"] + history["hidden_loss"], history["total_loss"], rtol=1e-5
-    )
+    history = pd.DataFrame(model.history_).set_index("stage")
+    losses = ["visible_loss", "hidden_loss", "total_loss"]
+    assert history.loc["Layer 1", losses].isna().all().all()
+    # The last batch was all the rows, and its step was taken at a rate of nearly zero.
+    (first, second), top = model.weights_, model._top.machine
+    a, b = (x.numpy() for x in top.biases)
+    x = expit(X @ first + model._first.machine.biases[1].numpy())
+    y = expit(x @ second + b)
+    x_again = expit(y @ second.T + a)
+    y_again = expit(x_again @ second + b)
+    visible, hidden = (np.square(d).sum(1).mean() / 2 for d in (x_again - x, y_again - y))
+    reported = history.loc["Layer 2", losses].to_numpy()
+    np.testing.assert_allclose(reported[-1], [visible, hidden, visible + hidden], rtol=1e-3)
 
 
 def test_contacts_and_mutations_of_a_planted_family():

@@ -1,10 +1,12 @@
 """Model files and checkpoints."""
 
+import copy
 import json
 import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +15,11 @@ import pytest
 import safetensors.numpy
 from examples import MODELS, digits, outputs, people, task
 from safetensors import safe_open
+from sklearn.base import clone
+from sklearn.model_selection import cross_val_score
 
 import boltzkit
-from boltzkit import RBM
+from boltzkit import DBN, RBM, BoltzmannMachine
 from boltzkit.estimators import run
 from boltzkit.estimators.run import Run
 
@@ -104,11 +108,54 @@ def test_a_file_from_a_missing_gpu_opens_on_the_cpu(tmp_path):
     assert loaded.partial_fit(np.eye(4)).device == "auto"
 
 
-def test_no_training_row_is_saved(tmp_path):
-    X = np.random.default_rng(0).integers(0, 2, (100, 80)).astype(np.float32)
-    RBM(8, n_updates=1).fit(X).save(tmp_path / "model")
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("model", [RBM(64), BoltzmannMachine(), DBN((64, 8))], ids=repr)
+def test_no_training_row_is_saved(model, method, tmp_path):
+    """These models know their rows by heart, and their chains sit on them."""
+    X = digits()[0][:20]
+    model = clone(model).set_params(n_updates=400, l2=0, random_state=0)
+    if method == "fit" or not hasattr(model, method):
+        model.fit(X)
+    else:
+        for _ in range(400):
+            model.partial_fit(X)
+    model.save(tmp_path / "model")
+    for tensor in safetensors.numpy.load_file(tmp_path / "model").values():
+        if tensor.ndim == 2 and tensor.shape[1] >= 64:
+            assert not (np.abs(tensor[:, None, :64] - X) < 0.01).all(2).any()
+
+
+def test_no_name_and_no_removed_label_is_saved(tmp_path):
+    table = people(600).astype({"city": "category"}).query("city != 'Pune'")[:450]
+    table["visitor"] = [f"Person {i // 3}" for i in range(450)]
+    with pytest.warns(UserWarning, match="visitor"):
+        RBM(4, n_updates=5).fit(table).save(tmp_path / "model")
     content = (tmp_path / "model").read_bytes()
-    assert not any(row.tobytes() in content for row in X)
+    assert b"Oslo" in content
+    assert b"Pune" not in content
+    assert b"Person" not in content
+
+
+@dataclass(eq=False, repr=False)
+class Tagged(RBM):
+    tag: str = ""
+
+
+def test_a_subclass_comes_back(tmp_path, monkeypatch):
+    model = Tagged(3, tag="mine", n_updates=1).fit(np.eye(4))
+    model.save(tmp_path / "model")
+    loaded = boltzkit.load(tmp_path / "model")
+    assert (type(loaded), loaded.tag) == (Tagged, "mine")
+    monkeypatch.setattr(Tagged, "__module__", "elsewhere")
+    with pytest.warns(UserWarning, match="Tagged"):
+        np.testing.assert_array_equal(boltzkit.load(tmp_path / "model").weights_, model.weights_)
+
+
+def test_a_history_too_long_for_the_header_comes_back(tmp_path):
+    model = RBM(3).partial_fit(np.eye(4))
+    model._history[:] = [{"stage": "x" * 10**6, "update": i} for i in range(110)]
+    model.save(tmp_path / "model")
+    assert boltzkit.load(tmp_path / "model").history_ == model.history_
 
 
 def rewritten(path, change):
@@ -129,7 +176,7 @@ def rewritten(path, change):
         (lambda path: rewritten(path, lambda x: x["content"].update(kind="DBM")), "altered"),
         (lambda path: safetensors.numpy.save_file({"x": np.zeros(1)}, path), "not a boltzkit"),
         (lambda path: pd.to_pickle([1], path), "not a boltzkit"),
-        (lambda path: rewritten(path, lambda x: x.update(format=3)), "Upgrade"),
+        (lambda path: rewritten(path, lambda x: x.update(format=4)), "Upgrade"),
     ],
 )
 def test_a_bad_file_is_refused(damage, message, tmp_path):
@@ -206,6 +253,19 @@ def test_a_crash_during_the_search_resumes_from_the_last_interval(tmp_path, monk
     np.testing.assert_array_equal(model.weights_, wanted.weights_)
 
 
+def test_a_copy_never_replaces_a_finished_model(tmp_path):
+    X, path = digits()[0][:60, 20:30], tmp_path / "run"
+    model = RBM(4, n_updates=5, checkpoint=path).fit(X)
+    before = path.read_bytes()
+    for estimator in (boltzkit.load(path), model, RBM(4, n_updates=5, checkpoint=path)):
+        cross_val_score(estimator, X, cv=2)
+    boltzkit.load(path).fit(X[:9])
+    copy.deepcopy(model).fit(X[:9])
+    assert path.read_bytes() == before
+    with pytest.raises(ValueError, match="other data"):
+        boltzkit.load(path).resume(X[:9])
+
+
 def test_a_checkpoint_says_what_it_needs(tmp_path, monkeypatch):
     X = digits()[0]
     stop_every(monkeypatch, 5, lambda: signal.raise_signal(signal.SIGINT))
@@ -213,6 +273,9 @@ def test_a_checkpoint_says_what_it_needs(tmp_path, monkeypatch):
         RBM(4, n_updates=50, checkpoint=tmp_path / "run").fit(X)
     with pytest.raises(ValueError, match="other data"):
         boltzkit.load(tmp_path / "run").resume(X[::-1])
+    for setting in ({"n_hidden": 5}, {"optimizer": "adam"}, {"n_updates": 60}):
+        with pytest.raises(ValueError, match=f"began with {next(iter(setting))}="):
+            boltzkit.load(tmp_path / "run").set_params(**setting).resume(X)
     with pytest.raises(ValueError, match="resume"):
         boltzkit.load(tmp_path / "run").transform(X)
     with pytest.raises(ValueError, match="folder"):

@@ -77,11 +77,12 @@ def test_impute_fills_only_gaps(model):
     assert model.impute(truth[:1].assign(city=np.nan, member=np.nan)).notna().all().all()
 
 
-def test_an_unseen_category_counts_as_missing(model):
+def test_an_unseen_category_is_kept_and_tells_nothing(model):
     row = people(1)
     with pytest.warns(UnseenCategoryWarning, match="Rome"):
-        assert model.score(row.assign(city="Rome")) == model.score(row.assign(city=None))
         assert model.impute(row.assign(city="Rome")).city[0] == "Rome"
+        features = [model.transform(row.assign(city=city)) for city in ("Rome", None)]
+    np.testing.assert_array_equal(*features)
     assert model.score(row.assign(city=" LIMA")) == model.score(row.assign(city="Lima"))
 
 

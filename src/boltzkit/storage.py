@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from functools import reduce
 from itertools import repeat
@@ -24,8 +24,10 @@ from torch import Tensor
 from . import __version__
 from .atomic import replacing
 
-FORMAT_VERSION = 2  # Format 1 has no "records", and a SHA-256 in place of the CRC.
+FORMAT_VERSION = 3
 _KEY = "boltzkit"
+# safetensors cannot read a header of over 100 MB, so a long tree is stored as a tensor of bytes.
+_LONGEST_IN_HEADER, _LONG_CONTENT = 2**24, "content"
 _AS_THEY_ARE = {str, int, float, bool, type(None)}
 
 FilePath = str | os.PathLike[str]
@@ -133,12 +135,16 @@ def write(path: FilePath, content: dict[str, Any], records: Records) -> None:
         "crc32": _crc(_checked_bytes(tree, tensors)),
         "content": tree,
     }
-    data = safetensors.numpy.save(tensors, {_KEY: json.dumps(header)})
+    if len(text := json.dumps(header)) > _LONGEST_IN_HEADER:
+        tensors[_LONG_CONTENT] = np.frombuffer(json.dumps(header.pop("content")).encode(), np.uint8)
+        text = json.dumps(header)
+    data = safetensors.numpy.save(tensors, {_KEY: text})
     with replacing(path) as temporary:
         temporary.write_bytes(data)
 
 
-def read(path: FilePath, records: Records) -> dict[str, Any]:
+def read(path: FilePath, records_of: Callable[[int], Records]) -> dict[str, Any]:
+    """`records_of` gives the records of each version of the format."""
     Path(path).open("rb").close()  # for the usual error if it is missing or a folder
     damaged = f"{path} is cut short, altered or not a boltzkit model. Save or copy it again."
     try:
@@ -146,7 +152,10 @@ def read(path: FilePath, records: Records) -> dict[str, Any]:
             header = json.loads((file.metadata() or {})[_KEY])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         newer = header["format"] > FORMAT_VERSION
+        if _LONG_CONTENT in arrays:
+            header["content"] = json.loads(arrays.pop(_LONG_CONTENT).tobytes())
         if not newer and _is_whole(header, arrays):
+            records = records_of(header["format"])
             tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
             return {key: _decode(x, tensors, records) for key, x in header["content"].items()}
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError):

@@ -1,6 +1,5 @@
 """Users' values to and from *codes*: a numeric matrix in which a label is its state."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +7,18 @@ import numpy as np
 import pandas as pd
 
 from .columns import Column, Label, plain
+from .frames import plain_column
+
+UNSEEN = -2.0  # the code of a value that training never saw; it is the state of no unit
 
 
 class UnseenCategoryWarning(UserWarning):
-    """A value that training never saw is treated as missing."""
+    """A column has a value that training never saw."""
 
 
 def _states(column: Column, numbers: np.ndarray) -> np.ndarray:
-    """The states for label numbers, where -1 is missing."""
-    return np.where(numbers < 0, np.nan, 2 * numbers - 1 if column.type == "spin" else numbers)
+    """The states for label numbers, where -1 is an unseen value."""
+    return np.where(numbers < 0, UNSEEN, 2 * numbers - 1 if column.type == "spin" else numbers)
 
 
 def _loosely(label: Label) -> str:
@@ -34,14 +36,6 @@ def label_numbers(labels: list[Label], values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(found, int, len(values))
 
 
-def _warn_unseen(unseen: dict[Label, list[Label]], columns: dict[Label, Column]) -> None:
-    if unseen:
-        known = {name: columns[name].values[:5] for name in list(unseen)[:5]}
-        shown = [f"column {name!r} has {unseen[name][:5]}, not {x}" for name, x in known.items()]
-        message = f"Values not seen in training count as missing: {'; '.join(shown)}."
-        warnings.warn(message, UnseenCategoryWarning, stacklevel=2)
-
-
 def of_frame(columns: list[Column], frame: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
     """The codes of these columns, which stand at these positions in the frame."""
     real = any(column.type == "gaussian" or column.fractions for column in columns)
@@ -56,9 +50,8 @@ def of_frame(columns: list[Column], frame: pd.DataFrame, positions: np.ndarray) 
     codes = np.empty((len(frame), len(columns)), dtype)
     if is_plain.any():
         codes[:, is_plain] = frame.take(positions[is_plain], axis=1).to_numpy(dtype)
-    unseen: dict[Label, list[Label]] = {}
     for i in np.flatnonzero(~is_plain):
-        column, series = columns[i], frame.iloc[:, positions[i]]
+        column, series = columns[i], plain_column(frame.iloc[:, positions[i]])
         if column.labels is None:
             try:
                 codes[:, i] = pd.to_numeric(series).to_numpy(float, na_value=np.nan)
@@ -69,11 +62,8 @@ def of_frame(columns: list[Column], frame: pd.DataFrame, positions: np.ndarray) 
                 ) from None
             continue
         places, distinct = series.factorize()
-        numbers = label_numbers(column.labels, distinct)
-        codes[:, i] = _states(column, np.append(numbers, -1))[places]
-        if (numbers < 0).any():
-            unseen[column.name] = [plain(value) for value in distinct[numbers < 0]]
-    _warn_unseen(unseen, {column.name: column for column in columns})
+        states = _states(column, label_numbers(column.labels, distinct))
+        codes[:, i] = np.append(states, np.nan)[places]
     return codes
 
 
@@ -115,18 +105,12 @@ class ArrayCoder:
             seen &= self.keys[entries] == keys
         states = self.states[entries]
         if not seen.all():
-            states[~seen] = np.nan
-            self._warn(values, ~seen & (values == values))
+            states[~seen] = np.where(values == values, UNSEEN, np.nan)[~seen]
         if len(self.labelled) == len(self.columns):
             return states
         codes = part.astype(np.float64)
         codes[:, self.labelled] = states
         return codes
-
-    def _warn(self, values: np.ndarray, strange: np.ndarray) -> None:
-        columns = {j: self.columns[self.labelled[j]] for j in np.flatnonzero(strange.any(0))}
-        unseen = {c.name: np.unique(values[strange[:, j], j]).tolist() for j, c in columns.items()}
-        _warn_unseen(unseen, {column.name: column for column in columns.values()})
 
 
 def values_of(column: Column, codes: np.ndarray) -> np.ndarray:

@@ -3,20 +3,23 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
 from ..kernels.cpu.survey import Survey
-from .containers import Table, dense, spans, value_range
+from .containers import Table, dense, spans, stored_values
+from .frames import plain_column
+from .numeric_types import LEAST_TOP_PROBABILITY, Values, types_of
 
 TYPES = ("binary", "spin", "categorical", "gaussian")
 IGNORED = "ignored"
 MOST_CATEGORIES = 1_000  # more than this are taken for identifiers
 MOST_STATED_CATEGORIES = 10_000
 _WORDS_A_SENTENCE = 5
+_FEWEST_ROWS_A_CATEGORY, _FEWEST_NAMES = 5, 20
 
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T].*)?")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key|row|uid|unnamed)($|[\W_\d]))|[a-z]I[Dd]$")
@@ -35,13 +38,21 @@ class Column:
     labels: list[Label] | None = None  # the user's value for each state, unless it is the state
     fractions: bool = False  # a binary column that holds probabilities
     reason: str = ""  # why an ignored column is left out
-    categories: list[Label] | None = None  # of a pandas categorical, unused ones included
+    categories: list[Label] | None = None  # those of a pandas categorical that were seen, in order
     ordered: bool = False
 
     @property
     def values(self) -> list[Label]:
         """The user's value for each state of a discrete column."""
         return self.labels or ([-1, 1] if self.type == "spin" else [0, 1])
+
+
+class Hints(NamedTuple):
+    """What decides the types, besides the values."""
+
+    visible: Visible = "auto"
+    is_first_chunk: bool = False  # More rows will come, through `partial_fit`.
+    takes_amounts: bool = True  # The model has real-valued units.
 
 
 def plain(value: Any) -> Label:
@@ -110,20 +121,61 @@ def _why_left_out(name: Label, content: str, known: pd.Series, distinct: Any) ->
     many = len(distinct) > MOST_CATEGORIES or len(distinct) > max(10, n_known / 2)
     if many or len(distinct) == n_known > 7:
         return "identifiers or free text"
+    counts = known.value_counts()
+    rows_with_rare_values = counts[counts < _FEWEST_ROWS_A_CATEGORY].sum()
+    if len(distinct) > _FEWEST_NAMES and rows_with_rare_values > 0.75 * n_known:
+        return "identifiers"  # such as the names of people with a few visits each
     is_wordy = (
         content == "string" and np.mean([len(x.split()) for x in distinct]) >= _WORDS_A_SENTENCE
     )
-    return (
-        "free text"
-        if is_wordy and (known.value_counts() <= 2).sum() >= max(3, len(distinct) / 3)
-        else ""
+    return "free text" if is_wordy and (counts <= 2).sum() >= max(3, len(distinct) / 3) else ""
+
+
+class _Seen(NamedTuple):
+    """A column before it has its final type."""
+
+    name: Label
+    dtype: str
+    stated: str
+    distinct: Any = None  # its values, where they are needed
+    reason: str = ""  # to leave it out
+
+
+def _typed(seen: list[_Seen], natural: list[str], fractions: bool, hints: Hints) -> list[Column]:
+    """`natural` is the type that each column's values suggest."""
+    two_valued = (
+        x.distinct
+        for x, kind in zip(seen, natural, strict=True)
+        if x.distinct is not None and kind == "gaussian" and x.stated in ("auto", "binary", "spin")
+        if x.stated != "auto" or not hints.takes_amounts
     )
+    # An image's corner is always dark, but is as two-valued as the other pixels.
+    shared = _sorted_labels(value for values in two_valued for value in values[:3])
+    columns = []
+    for (name, dtype, stated, distinct, reason), usual in zip(seen, natural, strict=True):
+        kind = usual if stated == "auto" else stated
+        if reason or kind == IGNORED:
+            columns.append(Column(name, IGNORED, dtype, reason=reason or "as asked"))
+            continue
+        if stated == "auto" and kind == "gaussian" and not hints.takes_amounts:
+            one_value = "binary" if len(shared) == 2 else "categorical"
+            kind = {1: one_value, 2: "binary"}.get(len(distinct), kind)
+        if kind == "gaussian" or distinct is None or (fractions and kind == "binary"):
+            columns.append(Column(name, kind, dtype, fractions=fractions and kind == "binary"))
+            continue
+        labels = _sorted_labels(distinct)
+        if kind != "categorical" and len(shared) == 2 and set(labels) < set(shared):
+            labels = shared
+        columns.append(_discrete(name, kind, dtype, labels))
+    return columns
 
 
-def _frame_column(series: pd.Series, name: Label, kind: str, partial: bool) -> Column:
-    dtype, known = str(series.dtype), series.dropna()
-    if partial and isinstance(series.dtype, pd.CategoricalDtype):  # Later rows may bring any.
-        known = pd.Series(series.dtype.categories).repeat(3)
+def _look_at(series: pd.Series, name: Label, stated: str, hints: Hints) -> tuple[_Seen, bool]:
+    """The column, and whether it holds numbers."""
+    known, dtype = series.dropna(), str(series.dtype)
+    if hints.is_first_chunk and isinstance(series.dtype, pd.CategoricalDtype):
+        # Later rows may bring any of the categories.
+        return _Seen(name, dtype, stated, series.dtype.categories.to_numpy()), False
     content = infer_dtype(known)
     try:
         distinct = known.unique()
@@ -132,36 +184,49 @@ def _frame_column(series: pd.Series, name: Label, kind: str, partial: bool) -> C
             f"Column {name!r} holds lists or other containers, but each argument must be a "
             "string or a number. Drop the column, or spread it over several."
         ) from None
-    if kind == IGNORED:
-        return Column(name, kind, dtype, reason="as asked")
-    if kind == "auto":
-        if reason := _why_left_out(name, content, known, distinct):
-            return Column(name, IGNORED, dtype, reason=reason)
-        bit = content in (*_NUMBERS, "boolean") and len(distinct) == 1 and distinct[0] in (0, 1)
-        other = "gaussian" if content in _NUMBERS else "categorical"
-        kind = "binary" if len(distinct) == 2 or bit else other
-    column = Column(name, kind, dtype)
-    if kind != "gaussian":
-        column = _discrete(name, kind, dtype, _sorted_labels(distinct))
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        column.categories = [plain(value) for value in series.dtype.categories]
-        column.ordered = bool(series.dtype.ordered)
-    return column
+    is_pending = hints.is_first_chunk and content in _NUMBERS and not len(known)
+    reason = "" if stated != "auto" or is_pending else _why_left_out(name, content, known, distinct)
+    return _Seen(name, dtype, stated, distinct, reason), content in _NUMBERS and not reason
 
 
-def of_frame(frame: pd.DataFrame, visible: Visible, partial: bool = False) -> list[Column]:
+def of_frame(frame: pd.DataFrame, hints: Hints) -> list[Column]:
     names = [plain(name) for name in frame.columns]
-    kinds = _stated_types(visible, names)
-    return [_frame_column(frame.iloc[:, i], names[i], kinds[i], partial) for i in range(len(names))]
+    stated = _stated_types(hints.visible, names)
+    cells = [plain_column(frame.iloc[:, i]) for i in range(len(names))]
+    looks = [_look_at(*column, hints) for column in zip(cells, names, stated, strict=True)]
+    seen, numeric = [x for x, _ in looks], [i for i, look in enumerate(looks) if look[1]]
+    natural, fractions = [_type_of_labels(x.distinct) for x in seen], False
+    if numeric:
+        values = Values.of_columns(np.asarray(seen[i].distinct, float) for i in numeric)
+        # Named columns of fractions are a table of shares. Bare ones are what an array would be.
+        is_bare = names == list(range(len(names))) and all(y or x.reason for x, y in looks)
+        fractions = is_bare and values.are_probabilities
+        for i, kind in zip(numeric, types_of(values, hints.is_first_chunk), strict=True):
+            natural[i] = "binary" if fractions else kind
+    columns = _typed(seen, natural, fractions, hints)
+    for column, look, series in zip(columns, seen, cells, strict=True):
+        dtype = series.dtype
+        if isinstance(dtype, pd.CategoricalDtype) and column.type != IGNORED:
+            # Labels of rows that were filtered out must not reach the model's file.
+            used = dtype.categories[dtype.categories.isin(look.distinct)]
+            column.categories, column.ordered = list(map(plain, used)), bool(dtype.ordered)
+    return columns
 
 
-def _type_of_numbers(matrix: Table, found: Survey) -> tuple[str, bool]:
-    """The one type of a numeric array, and whether it holds probabilities."""
-    if np.inf in (-found.low, found.high):
-        value_range(matrix)  # refuses it, unless only float32 overflowed
-    if found.low >= 0 and found.high <= 1:
-        return "binary", found.has_fractions
-    return "gaussian" if found.has_non_spins else "spin", False
+def _type_of_labels(distinct: Any) -> str:
+    is_one_truth = len(distinct) == 1 and isinstance(distinct[0], bool | np.bool_)
+    return "binary" if len(distinct) == 2 or is_one_truth else "categorical"
+
+
+def _one_type(matrix: Table, found: Survey) -> str | None:
+    """The type of a complete matrix of bits, probabilities or spins, told from its survey alone."""
+    if found.has_gaps:
+        return None
+    if found.low >= 0 and LEAST_TOP_PROBABILITY <= found.high <= 1:
+        # The survey is in float32, where a tiny negative number is zero.
+        is_wide = matrix.dtype.kind == "f" and matrix.dtype.itemsize > 4
+        return None if is_wide and any(x.min() < 0 for x in stored_values(matrix)) else "binary"
+    return None if found.has_non_spins else "spin"
 
 
 def _distinct_by_column(matrix: Table, wanted: list[int]) -> dict[int, np.ndarray]:
@@ -174,38 +239,33 @@ def _distinct_by_column(matrix: Table, wanted: list[int]) -> dict[int, np.ndarra
     return {i: values[values == values] for i, values in found.items()}
 
 
-def of_array(matrix: Table, found: Survey | None, visible: Visible) -> list[Column]:
-    """For a numeric array and its survey, or for letters, whose columns share one alphabet."""
-    names: list[Label] = list(range(matrix.shape[1]))
-    kinds, dtype = _stated_types(visible, names), str(matrix.dtype)
-    if found is None:
-        if set(kinds) - {"auto", "categorical"}:
-            raise ValueError("Sequences are categorical. Leave visible at 'auto'.")
-        alphabet = _sorted_labels(map(chr, np.flatnonzero(np.bincount(matrix.ravel().view("u4")))))
-        return [Column(name, "categorical", dtype, alphabet) for name in names]
-    natural, fractions = _type_of_numbers(matrix, found)
-    kinds = [natural if kind == "auto" else kind for kind in kinds]
-    labelled = [i for i, kind in enumerate(kinds) if kind not in (natural, "gaussian", IGNORED)]
-    distinct = _distinct_by_column(matrix, labelled)
-    shared = _sorted_labels(
-        np.unique(np.concatenate([*distinct.values(), np.empty(0, matrix.dtype)]))[:3]
-    )
-    columns = []
-    for i, kind in enumerate(kinds):
-        if i in distinct:
-            # An image's corner is always dark, but is as two-valued as the other pixels.
-            use_shared = kind != "categorical" and len(shared) == 2
-            columns.append(
-                _discrete(i, kind, dtype, shared if use_shared else _sorted_labels(distinct[i]))
-            )
-        else:
-            columns.append(
-                Column(
-                    i,
-                    kind,
-                    dtype,
-                    fractions=fractions and kind == "binary",
-                    reason="as asked" * (kind == IGNORED),
-                )
-            )
-    return columns
+def of_letters(letters: np.ndarray, hints: Hints) -> list[Column]:
+    """For aligned sequences, whose columns share one alphabet."""
+    names: list[Label] = list(range(letters.shape[1]))
+    if set(_stated_types(hints.visible, names)) - {"auto", "categorical"}:
+        raise ValueError("Sequences are categorical. Leave visible at 'auto'.")
+    alphabet = _sorted_labels(map(chr, np.flatnonzero(np.bincount(letters.ravel().view("u4")))))
+    return [Column(name, "categorical", str(letters.dtype), alphabet) for name in names]
+
+
+def of_matrix(matrix: Table, found: Survey, hints: Hints) -> list[Column]:
+    """For a numeric matrix and its survey."""
+    n_columns, dtype = matrix.shape[1], str(matrix.dtype)
+    stated = _stated_types(hints.visible, list(range(n_columns)))
+    if (kind := _one_type(matrix, found)) is not None:
+        natural, fractions, is_empty = [kind] * n_columns, found.has_fractions, [False] * n_columns
+    else:
+        values = Values.of_row_chunks(dense(matrix[span]) for span in spans(*matrix.shape))
+        fractions, is_empty = values.are_probabilities, np.isnan(values.low).tolist()
+        natural = ["binary"] * n_columns if fractions else types_of(values, hints.is_first_chunk)
+    labelled = [
+        i
+        for i, (kind, usual) in enumerate(zip(stated, natural, strict=True))
+        if kind not in ("auto", usual, "gaussian", IGNORED)
+        or (kind == "auto" and usual == "gaussian" and not hints.takes_amounts)
+    ]
+    distinct, seen = _distinct_by_column(matrix, labelled), []
+    for i, kind in enumerate(stated):
+        is_left_out = is_empty[i] and kind == "auto" and not hints.is_first_chunk
+        seen.append(_Seen(i, dtype, kind, distinct.get(i), "no values" if is_left_out else ""))
+    return _typed(seen, natural, fractions, hints)

@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 
 from ..kernels.cpu.survey import Survey, survey
+from . import frames
 
 Table = Any  # a 2-D array, a CSR matrix or a data frame
 
@@ -17,6 +18,19 @@ MOST_COLUMNS = 2**21
 _CELLS_AT_ONCE = 2**20
 _CELLS_FOR_THREADS = 2**15
 _GATHERED_BY_TORCH = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Subset:
+    """Some rows of a memory map, which are read only when they are asked for."""
+
+    ndim = 2
+
+    def __init__(self, matrix: np.ndarray, rows: np.ndarray) -> None:
+        self._matrix, self._rows = matrix, rows
+        self.shape, self.dtype = (len(rows), matrix.shape[1]), matrix.dtype
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        return np.asarray(self._matrix[self._rows[rows]])
 
 
 def holds_sequences(X: Any) -> bool:
@@ -53,8 +67,8 @@ def as_table(X: Any) -> Table:
             X = X.copy()
             X.sum_duplicates()
     elif hasattr(X, "to_pandas"):
-        X = X.to_pandas()
-    elif not isinstance(X, pd.DataFrame | np.memmap):
+        X = frames.from_arrow(X) if hasattr(X, "__arrow_c_stream__") else X.to_pandas()
+    elif not isinstance(X, pd.DataFrame | np.memmap | Subset):
         array = np.asarray(X)
         # NumPy would turn the numbers in a mixed list into text.
         mixed = isinstance(X, list | tuple) and array.dtype.kind == "U"
@@ -106,6 +120,15 @@ def stacked(top: Any, bottom: Any) -> Any:
     if sparse.issparse(top) or sparse.issparse(bottom):
         return sparse.vstack([sparse.csr_array(top), sparse.csr_array(bottom)])
     return np.concatenate([top, bottom])
+
+
+def without_weightless(table: Table, weights: np.ndarray | None) -> tuple[Table, np.ndarray | None]:
+    """Drop the rows of weight 0, so that they cannot set a column's type, labels or scale."""
+    if weights is None or weights.all():
+        return table, weights
+    rows = np.flatnonzero(weights)
+    is_mapped = isinstance(table, np.memmap) and table.dtype.kind in "biuf"
+    return Subset(table, rows) if is_mapped else take(table, rows), weights[rows]
 
 
 def take(table: Table, rows: slice | np.ndarray) -> Table:

@@ -1,26 +1,27 @@
 """Find the schema of training data."""
 
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ..kernels.cpu.survey import Survey
 from . import columns as typed
-from .columns import IGNORED, Visible
+from .columns import IGNORED, Hints
 from .containers import (
     Table,
-    holds_sequences,
     spans,
     take,
 )
-from .numbers import Numbers, fit_numbers
+from .numbers import Extent, fit_numbers
 from .order import RowOrder
 from .schema import Schema, sort_key
 
 _CELLS_FOR_NUMBERS = 2**22
 _FEWEST_SURE_ROWS = 50
+_LARGEST = 1e100  # Its square, and a sum of many such, still fit a float64.
 
 
 class IgnoredColumnWarning(UserWarning):
@@ -28,23 +29,20 @@ class IgnoredColumnWarning(UserWarning):
 
 
 def infer_schema(
-    X: Any,
-    table: Table,
-    found: Survey | None,
-    visible: Visible,
-    order: RowOrder,
-    partial: bool = False,
+    table: Table, is_sequences: bool, found: Survey | None, hints: Hints, order: RowOrder
 ) -> Schema:
-    """The schema of training data. `table` is `as_table(X)`, and `found` is its survey."""
+    """The schema of training data, whose survey is `found`."""
     container = "frame" if isinstance(table, pd.DataFrame) else "array"
-    if container == "array" and table.dtype.kind not in "biuf" and table.dtype != "U1":
-        columns = typed.of_frame(pd.DataFrame(table).infer_objects(), visible)
+    if container == "frame":
+        columns = typed.of_frame(table, hints)
+    elif found is not None:
+        columns = typed.of_matrix(table, found, hints)
+    elif table.dtype == "U1":
+        columns = typed.of_letters(table, hints)
+    else:
+        columns = typed.of_frame(pd.DataFrame(table).infer_objects(), hints)
         for column in columns:
             column.dtype = "object"
-    elif container == "frame":
-        columns = typed.of_frame(table, visible, partial)
-    else:
-        columns = typed.of_array(table, found, visible)
     if left_out := [
         f"{c.name!r} ({c.reason})" for c in columns if c.reason not in ("", "as asked")
     ]:
@@ -56,29 +54,45 @@ def infer_schema(
     if not kept:
         raise ValueError("No column can be modelled. State the types in `visible`.")
     places = np.array(sorted(kept, key=lambda i: sort_key(columns[i])))
-    container = "sequences" if holds_sequences(X) else container
+    container = "sequences" if is_sequences else container
     schema = Schema(container, columns, places, None)
     if not schema.has_real:
         return schema
-    sure = not partial or table.shape[0] >= _FEWEST_SURE_ROWS
-    numbers, by_atoms = _fit_numbers(schema, table, order, sure)
+    sure = not hints.is_first_chunk or table.shape[0] >= _FEWEST_SURE_ROWS
+    extent = Extent.of(_real_parts(schema, table))
+    numbers, by_atoms = fit_numbers(_sample(schema, table, order), extent, sure)
     discrete, real = np.split(places, [schema.n_discrete])
     return Schema(container, columns, np.concatenate([discrete, real[by_atoms]]), numbers)
 
 
-def _fit_numbers(
-    schema: Schema, table: Table, order: RowOrder, sure: bool
-) -> tuple[Numbers, np.ndarray]:
-    def real(rows: Any) -> np.ndarray:
-        codes = schema.checked(schema.codes(take(table, rows))).codes
-        return codes[:, schema.n_discrete :].astype(np.float64)
+def widened(schema: Schema, table: Table, order: RowOrder) -> Schema:
+    """The schema, with the range of each number extended to these further training rows."""
+    if schema.numbers is None:
+        return schema
+    extent = Extent.of(_real_parts(schema, table))
+    sample = _sample(schema, table, order)
+    return replace(schema, numbers=schema.numbers.widened(extent, sample))
 
-    low, high, whole = np.inf, -np.inf, True
+
+def _real_codes(schema: Schema, table: Table) -> np.ndarray:
+    return schema.codes(table)[:, schema.n_discrete :].astype(np.float64)
+
+
+def _sample(schema: Schema, table: Table, order: RowOrder) -> np.ndarray:
+    rows = order.typical(max(1024, _CELLS_FOR_NUMBERS // table.shape[1]))
+    return _real_codes(schema, take(table, rows))
+
+
+def _real_parts(schema: Schema, table: Table) -> Iterator[np.ndarray]:
     for span in spans(*table.shape):
-        part = real(span)
-        low, high = np.fmin(low, np.fmin.reduce(part)), np.fmax(high, np.fmax.reduce(part))
-        whole = whole & ~(np.floor(part) < part).any(0)
-    # Every float above 2^53 is whole.
-    whole = whole & (np.maximum(np.abs(low), np.abs(high)) < 2.0**50)
-    sample = real(order.typical(max(1024, _CELLS_FOR_NUMBERS // table.shape[1])))
-    return fit_numbers(sample, np.asarray(low), np.asarray(high), np.asarray(whole), sure)
+        part = _real_codes(schema, take(table, span))
+        if (is_wild := np.abs(part) > _LARGEST).any():
+            row, place = np.argwhere(is_wild)[0]
+            name, value = schema.modelled[schema.n_discrete + place].name, part[row, place]
+            row = table.index[span][row] if isinstance(table, pd.DataFrame) else span.start + row
+            raise ValueError(
+                f"Column {name!r} has {'infinity' if np.isinf(value) else value} in row {row}, and "
+                f"the limit is {_LARGEST:g}. Replace it with NaN if it marks a missing value, or "
+                "rescale the column."
+            )
+        yield part

@@ -60,9 +60,8 @@ class RowOrder:
 
     def split(self, n_held_out: int) -> tuple["RowOrder", "RowOrder"]:
         """The orders of the kept rows and of some held-out ones."""
-        rows = np.arange(self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
-        n_held_out = min(n_held_out, max(1, len(rows) // 4))
-        rows = np.random.default_rng(random.derive(self.seed, "split")).permutation(rows)
+        n_held_out = min(n_held_out, max(1, self.n_rows // 4))
+        rows = np.random.default_rng(random.derive(self.seed, "split")).permutation(self.n_rows)
         kept, held_out = (
             RowOrder(
                 len(part), None if self.weights is None else self.weights[part], self.seed, part

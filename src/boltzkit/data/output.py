@@ -1,5 +1,6 @@
 """Results in the user's own form: labels, dtypes and containers."""
 
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from .codes import as_dtype, series_of, values_of
 from .columns import Column
 from .containers import Table, dense
+from .frames import plain_column
 from .schema import Schema
 
 
@@ -37,6 +39,11 @@ def present(schema: Schema, codes: np.ndarray, soft: bool = False, like: Table =
 
 
 def _fill_series(series: pd.Series, gaps: np.ndarray, values: np.ndarray) -> pd.Series:
+    if isinstance(series.dtype, pd.ArrowDtype) and series.dtype.type is Decimal:
+        digits = series.dtype.pyarrow_dtype.scale
+        values = np.array([round(Decimal(value), digits) for value in values.tolist()], object)
+    elif (plain := plain_column(series)) is not series:
+        return _like(series, _fill_series(plain, gaps, values))
     if isinstance(series.dtype, pd.CategoricalDtype):
         by_text = {str(category): category for category in series.dtype.categories}
         values = np.array([by_text.get(str(value), value) for value in values], object)
@@ -53,11 +60,20 @@ def _fill_series(series: pd.Series, gaps: np.ndarray, values: np.ndarray) -> pd.
     return series
 
 
+def _like(given: pd.Series, filled: pd.Series) -> pd.Series:
+    """A filled column, stored as the sparse or dictionary column that was given."""
+    if isinstance(given.dtype, pd.SparseDtype):
+        return filled.astype(pd.SparseDtype(filled.dtype, given.dtype.fill_value))
+    import pyarrow
+
+    return pd.Series(pd.arrays.ArrowExtensionArray(pyarrow.array(filled)), given.index)
+
+
 def fill(schema: Schema, table: Table, codes: np.ndarray) -> Any:
     """A copy of the table whose missing cells, and no others, come from the codes."""
     positions = schema.positions(table)
     if isinstance(table, pd.DataFrame):
-        frame, missing = table.copy(), table.isna().to_numpy()
+        frame, missing = table.copy(), table.isna().to_numpy(bool)
         for i, (column, position) in enumerate(zip(schema.modelled, positions, strict=True)):
             gaps = missing[:, position]
             if gaps.any():

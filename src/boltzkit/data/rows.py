@@ -1,5 +1,6 @@
 """A table under a schema, read a few rows at a time."""
 
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal
@@ -10,11 +11,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .containers import Table, spans, stored_values, survey_table, take
+from . import unseen
+from .codes import UNSEEN, UnseenCategoryWarning
+from .containers import Subset, Table, spans, stored_values, survey_table, take
 from .schema import Checked, Schema
 
 Bits = Literal["soft", "whole", "clip"]
-_LARGE = sparse.sparray, np.memmap
+_LARGE = sparse.sparray, np.memmap, Subset
 
 
 class Rows:
@@ -43,24 +46,49 @@ class Rows:
             return self.schema.codes(take(self.table, which))
         return take(self._codes, which)
 
-    def _checked(self, codes: np.ndarray) -> Checked:
-        checked = self.schema.checked(codes, self._bits == "clip")
-        if checked.has_fractions and self._bits == "whole":
-            raise ValueError("This needs bits, not probabilities. Draw or round them first.")
-        self.has_fractions |= checked.has_fractions
-        return checked
-
-    def _checked_parts(self, cells_a_row: int) -> Iterator[Checked]:
+    def _checked_parts(self, cells_a_row: int) -> Iterator[tuple[slice, Checked]]:
         for span in spans(len(self), max(cells_a_row, self.schema.layer.width)):
-            yield self._checked(self.codes(span))
+            part = self.schema.checked(self.codes(span), self._bits == "clip")
+            if part.has_fractions and self._bits == "whole":
+                raise ValueError("This needs bits, not probabilities. Draw or round them first.")
+            self.has_fractions |= part.has_fractions
+            yield span, part
 
-    def chunks(self, cells_a_row: int) -> Iterator[Tensor]:
-        """Checked float codes of consecutive rows, for work that needs this much room a row."""
-        return (torch.from_numpy(part.codes) for part in self._checked_parts(cells_a_row))
+    def _unseen(self, span: slice, codes: np.ndarray) -> tuple[np.ndarray, str]:
+        """The mask of the discrete cells that are unseen, and some of them in words."""
+        mask = (codes == UNSEEN) & (np.arange(codes.shape[1]) < self.schema.n_discrete)
+        return mask, unseen.describe(self.schema, take(self.table, span), mask)
 
-    def check(self) -> None:
-        """Refuse any bad row now."""
-        self._is_complete = not sum(part.has_gaps for part in self._checked_parts(1))
+    def chunks(self, cells_a_row: int, keeps_unseen: bool = False) -> Iterator[Tensor]:
+        """Checked float codes of consecutive rows, for work that needs this much room a row.
+
+        Values that training never saw become gaps, unless the caller `keeps_unseen`.
+        """
+        has_warned = False
+        for span, part in self._checked_parts(cells_a_row):
+            codes = part.codes
+            if part.has_unseen:
+                mask, cells = self._unseen(span, codes)
+                codes = codes if keeps_unseen else np.where(mask, np.nan, codes)
+                if not has_warned:
+                    fate = "score below all others" if keeps_unseen else "are passed over"
+                    message = f"Values not seen in training {fate}: {cells}."
+                    warnings.warn(message, UnseenCategoryWarning, stacklevel=2)
+                has_warned = True
+            yield torch.from_numpy(codes)
+
+    def check_for_training(self) -> None:
+        """Refuse any row that could not be learned whole."""
+        has_gaps = False
+        for span, part in self._checked_parts(1):
+            has_gaps |= part.has_gaps
+            if part.has_unseen:
+                raise ValueError(
+                    f"These rows cannot be learned, since the model has no state for some values: "
+                    f"{self._unseen(span, part.codes)[1]}. Start again with every value in the "
+                    "first rows, or in a `category` dtype. To go on without them, make them NaN."
+                )
+        self._is_complete = not has_gaps
 
     def sparse_chunks(self, cells_a_row: int) -> Iterator[Any] | None:
         """The same as CSR matrices, if the table is sparse and holds only bits or probabilities."""

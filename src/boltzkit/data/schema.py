@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from ..kernels import random
 from ..kernels.cpu.survey import survey
 from ..units import FAMILIES, Categorical, Gaussian, Layer
 from . import codes as coding
+from .codes import UNSEEN
 from .columns import TYPES, Column
 from .containers import (
     Table,
@@ -33,6 +34,7 @@ class Checked(NamedTuple):
     codes: np.ndarray
     has_gaps: bool
     has_fractions: bool  # in columns of bits
+    has_unseen: bool
 
 
 @dataclass(eq=False)
@@ -102,7 +104,7 @@ class Schema:
     @cached_property
     def feature_order(self) -> np.ndarray:
         """The layer's feature columns in the order of the user's columns."""
-        return np.argsort(self.place_of_unit[self.layer.unit_of_column], kind="stable")
+        return np.argsort(self.place_of_feature, kind="stable")
 
     @cached_property
     def is_plain(self) -> bool:
@@ -172,37 +174,68 @@ class Schema:
         return np.require(codes, np.float64, ["C", "W"])
 
     @cached_property
-    def _two_valued(self) -> list[tuple[str, slice]]:
-        spans = self._discrete.spans()
-        return [(block.name, units) for block, units, _ in spans if block.name != "categorical"]
+    def _is_one_coding(self) -> bool:
+        """Whether all columns are plain bits, or all plain spins. Other values are then errors."""
+        first = self.modelled[0]
+        return not self.has_real and all(
+            column.type == first.type and column.labels is None for column in self.modelled
+        )
 
     def checked(self, codes: np.ndarray, clip: bool = False) -> Checked:
-        """Float codes, with values refused that the units cannot take.
+        """Float codes, in which values that the units cannot take are refused or marked UNSEEN.
 
-        With `clip`, probabilities are clipped instead.
+        With `clip`, columns of bits take the nearest probability instead.
         """
         given, codes = codes, self.floats(codes)
-        whole, has_fractions = survey(singles(codes)), False
-        if self.has_real and np.inf in (-whole.low, whole.high):
+        whole, has_fractions, has_unseen = survey(singles(codes)), False, False
+        if np.inf in (-whole.low, whole.high):
             value_range(given)  # refuses it, unless only float32 overflowed
-        for name, units in self._two_valued:
-            is_all = units.stop - units.start == codes.shape[1]
+        for block, units, _ in self._discrete.spans():
+            is_all = block.size == codes.shape[1]
             found = whole if is_all else survey(singles(codes[:, units]))
-            has_fractions |= found.has_fractions
-            if not (found.has_non_spins if name == "spin" else found.low < 0 or found.high > 1):
+            if isinstance(block, Categorical):
+                has_unseen |= found.low == UNSEEN
                 continue
-            low, high = value_range(given[:, units])
-            if name == "spin":
-                raise ValueError("The model was fitted on spins: give only -1, +1 or NaN.")
-            if not clip:
-                raise ValueError(
-                    f"The model was fitted on bits or probabilities, but the data runs from "
-                    f"{low:g} to {high:g}. Scale it to [0, 1] as the training rows were, or refit "
-                    "with visible='gaussian'."
-                )
+            is_spin = block.name == "spin"
+            is_out = found.has_non_spins if is_spin else found.low < 0 or found.high > 1
+            takes_fractions = clip or self._is_one_coding or self.has_fractions
+            has_fractions |= found.has_fractions and takes_fractions
+            if not is_out and (takes_fractions or not found.has_fractions):
+                continue
+            if self._is_one_coding and (is_spin or not clip):
+                _refuse_coding(is_spin, *value_range(given))
             codes = codes.copy()
-            codes[:, units] = codes[:, units].clip(0, 1)
-        return Checked(codes, whole.has_gaps, has_fractions)
+            codes[:, units] = self._marked(codes[:, units], units, is_spin, clip)
+            has_unseen |= bool((codes[:, units] == UNSEEN).any())
+        return Checked(codes, whole.has_gaps, has_fractions, has_unseen)
+
+    def _marked(self, codes: np.ndarray, units: slice, is_spin: bool, clip: bool) -> np.ndarray:
+        """The codes of a two-valued block, with UNSEEN for each value that it cannot take."""
+        if is_spin:
+            return np.where(np.abs(np.abs(codes) - 1) > 0, UNSEEN, codes)
+        is_plain = np.array([column.labels is None for column in self.modelled[units]])
+        if clip:
+            return np.where(is_plain, codes.clip(0, 1), codes)
+        nearest = codes.clip(0, 1) if self.has_fractions else codes.clip(0, 1).round()
+        return np.where(np.abs(codes - nearest) > 0, UNSEEN, codes)
+
+    def unseen(self, codes: Tensor) -> Tensor | None:
+        """The cells of checked codes whose column never had their value; None if there are none."""
+        if self._is_one_coding:
+            return None
+        mask = codes == UNSEEN
+        if self.numbers is not None:
+            mask[:, self.n_discrete :] = self.numbers.is_unseen(codes[:, self.n_discrete :])
+        return mask if mask.any() else None
+
+    def seen_codes(self, place: int) -> Tensor:
+        """Every code of a column that has only a few."""
+        if self.numbers is not None and place >= self.n_discrete:
+            atoms = self.numbers.atoms[place - self.n_discrete]
+            return atoms[~atoms.isnan()]
+        column = self.modelled[place]
+        numbers = torch.arange(len(column.values))
+        return 2 * numbers - 1 if column.type == "spin" else numbers
 
     def states(self, codes: Tensor, counters: Tensor | None = None) -> Tensor:
         """Float32 states. With random streams, they are drawn from all that a row stands for."""
@@ -215,6 +248,27 @@ class Schema:
         if not self.n_discrete:
             return encoded
         return torch.cat([codes[:, : self.n_discrete].float(), encoded], 1)
+
+    def values(self, codes: Tensor) -> Tensor:
+        """One-hot categories and two-valued codes, then numbers in the user's units. Gaps stay."""
+        discrete, layer = codes[:, : self.n_discrete], self._discrete
+        if not self.n_discrete:
+            return codes.double()
+        features = layer.known_features(discrete).masked_fill(
+            layer.per_column(discrete.isnan()), torch.nan
+        )
+        return torch.cat([features.double(), codes[:, self.n_discrete :].double()], 1)
+
+    @cached_property
+    def is_amount(self) -> np.ndarray:
+        """For each column of `values`."""
+        n_real = len(self.places) - self.n_discrete
+        return np.repeat([False, True], [self._discrete.width, n_real])
+
+    @cached_property
+    def place_of_feature(self) -> np.ndarray:
+        """The user's column that each of the layer's feature columns belongs to."""
+        return self.place_of_unit[self.layer.unit_of_column.numpy()]
 
     def log_scale(self, codes: Tensor, states: Tensor) -> Tensor | float:
         """log p(row) = log p(states) + this, on average over the states of a row."""
@@ -276,10 +330,23 @@ class Schema:
                     f"given has {value!r} for {name!r}, whose values are {column.labels[:20]}."
                 )
             code = coding.of_frame([column], pd.Series([value]).to_frame(), np.zeros(1, int))[0, 0]
-            if column.type == "binary" and code not in (0, 1):
-                raise ValueError(f"given has {value!r} for {name!r}, which must be 0 or 1.")
+            if column.labels is None and column.type != "gaussian" and code not in column.values:
+                low, high = column.values
+                raise ValueError(
+                    f"given has {value!r} for {name!r}, which must be {low} or {high}."
+                )
             codes[0, found[str(name)]] = code
         return codes, self.states(torch.from_numpy(self.checked(codes).codes))
+
+
+def _refuse_coding(is_spin: bool, low: float, high: float) -> NoReturn:
+    if is_spin:
+        raise ValueError("The model was fitted on spins: give only -1, +1 or NaN.")
+    raise ValueError(
+        f"The model was fitted on bits or probabilities, but the data runs from {low:g} to "
+        f"{high:g}. Scale it to [0, 1] as the training rows were, or refit with "
+        "visible='gaussian'."
+    )
 
 
 def sort_key(column: Column) -> tuple[int, int]:

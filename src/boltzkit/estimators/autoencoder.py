@@ -8,10 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..data import unseen
+from ..data.order import check_weights
 from ..data.source import Source
+from ..kernels.devices import upload
 from ..models import network as networks
 from ..models.machine import has_gaps
 from ..units import Gaussian, Layer
+from .chunks import collect
+from .isolation import isolated
 from .run import Run
 from .transformer import Decoder
 from .unrolled import Unrolled
@@ -52,22 +57,35 @@ class DBNAutoencoder(Unrolled, Decoder):
         means = self._output_means(self._network.forward(hidden, first=self._depth))
         return means, means.new_full((means.shape[1],), torch.inf)
 
+    @isolated
     def reconstruction_error(self, X: Any) -> np.ndarray:
-        """Each row's squared error, summed over its known features as `encode` scales them."""
+        """Each row's squared error, summed over its known features as `encode` scales them.
 
-        def error(states: Tensor) -> Tensor:
+        A value that training never saw costs more than any that it did.
+        """
+        rows, schema = self._rows(X, "clip"), self._schema
+
+        def closeness(codes: Tensor) -> Tensor:
+            states = upload(schema.states(codes), self._bottom.machine.device)
             features = self._filled_features(states)
             squares = self._output_means(self._network.forward(features)).sub_(features).square_()
             if has_gaps(states):
-                squares *= self._schema.layer.per_column(~states.isnan())
-            return squares.sum(1)
+                squares *= schema.layer.per_column(~states.isnan())
+            return -squares.sum(1).cpu()
 
-        return self._map_states(X, error, sparse=False)
+        def error(codes: Tensor) -> Tensor:
+            worst, margin = unseen.least_likely(schema, codes, closeness, self._widest)
+            return margin - closeness(worst)
 
-    def score(self, X: Any, y: Any = None) -> float:
+        errors = map(error, rows.chunks(int(self._widest * self._ROOM), keeps_unseen=True))
+        return collect(len(rows), errors, np.float32 if rows.is_single_precision else np.float64)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the mean reconstruction error, so that higher is better."""
-        return -float(self.reconstruction_error(X).mean())
+        errors = self.reconstruction_error(X)
+        return -float(np.average(errors, weights=check_weights(sample_weight, len(errors))))
 
+    @isolated
     def to_torch(self) -> nn.Sequential:
         """A copy of the network, with `encoder` and `decoder` parts. It takes `encode(X)`."""
         self._check_fitted()

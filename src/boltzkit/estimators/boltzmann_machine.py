@@ -1,7 +1,7 @@
 """The fully connected Boltzmann machine."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from ..models import shapes
 from ..models.machine import Machine, pad_missing
 from . import hidden as hidden_layers
 from . import parameters
+from .isolation import isolated
 from .undirected import Undirected
 
 _GAP = "-"
@@ -37,7 +38,10 @@ class BoltzmannMachine(Undirected):
     rule: str = "pcd"
     mask: Any = None
 
+    _TAKES_AMOUNTS: ClassVar[bool] = False
+
     @classmethod
+    @isolated
     def from_parameters(cls, couplings: Any, bias: Any, **params: Any) -> Self:
         """A fitted model with energy -b.s - s'Js / 2. The last `n_hidden` units are hidden."""
         couplings, bias = parameters.array(couplings), parameters.array(bias)
@@ -59,14 +63,17 @@ class BoltzmannMachine(Undirected):
         return model._adopt_parameters(len(bias) - n_hidden, (couplings + couplings.T) / 2, bias)
 
     @property
+    @isolated
     def couplings_(self) -> np.ndarray:
         """Symmetric, visible units first. A categorical column has a row for each category."""
         return self._public(torch.from_numpy(self._public(self._machine.weights)).T)
 
     @property
+    @isolated
     def bias_(self) -> np.ndarray:
         return self._public(self._machine.bias)
 
+    @isolated
     def coupling_scores(self) -> np.ndarray:
         """How strongly each pair of columns is coupled, to predict contacts.
 

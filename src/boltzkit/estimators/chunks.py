@@ -5,10 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 from torch import Tensor
 
-from ..kernels.devices import CPU, check_room, explaining_memory
+from ..kernels.devices import CPU, check_room
 
 
-@explaining_memory
 def collect(
     n_rows: int, parts: Iterable[Tensor | np.ndarray], dtype: type | None = None
 ) -> np.ndarray:

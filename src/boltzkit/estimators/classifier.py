@@ -26,6 +26,7 @@ from ..models.belief_net import BeliefNet
 from ..models.machine import pad_missing
 from ..units import Categorical, Layer
 from . import parameters
+from .isolation import isolated
 from .parameters import RandomState
 from .run import Run
 from .sampler import Sampler
@@ -147,13 +148,16 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
 
         return torch.from_numpy(self._map_states(X, logits))
 
+    @isolated
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._logits(X).double().softmax(1).numpy()
 
+    @isolated
     def predict(self, X: Any) -> np.ndarray:
         best = self._logits(X).argmax(1).numpy()
         return np.asarray(self.classes_[best])
 
+    @isolated
     def to_torch(self) -> nn.Sequential:
         """A copy of the network, which maps `encode(X)` to a logit for each of `classes_`."""
         self._check_fitted()
@@ -162,6 +166,7 @@ class DBNClassifier(ClassifierMixin, Supervised, Sampler):
             *(modules if self._top is None else [*modules[:-2], _FreeEnergies(self._top)])
         )
 
+    @isolated
     def sample(
         self, n: int = 1, given: Mapping[Any, Any] | None = None, temperature: float = 1.0,
         random_state: RandomState = None, n_sweeps: int = 1000, label: Any = None,

@@ -21,6 +21,7 @@ from ..sampling import mean_field
 from ..units import Layer
 from . import hidden as hidden_layers
 from . import parameters
+from .isolation import isolated
 from .run import Run
 from .undirected import Undirected
 
@@ -96,6 +97,7 @@ class DBM(Undirected):
         return [shapes.deep_block(weights, places, i) for i in range(len(places) - 1)]
 
     @property
+    @isolated
     def weights_(self) -> list[np.ndarray]:
         """For each pair of neighbouring layers, lower by upper."""
         first, *rest = self._blocks()
@@ -106,6 +108,7 @@ class DBM(Undirected):
         return [block.shape[1] for block in self._blocks()]
 
     @property
+    @isolated
     def biases_(self) -> list[np.ndarray]:
         """For each layer, from the visible one up."""
         machine = self._machine

@@ -4,22 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from ..data.source import Source
-from ..kernels import random
 from ..learning import layerwise
 from ..learning.trained import Trained, belief_sampler
 from ..likelihood import belief_bound
 from ..likelihood.estimate import Estimate
-from ..likelihood.marginal import Region, log_marginals
+from ..likelihood.marginal import Marginals, Region, log_marginals
 from ..models import network
 from ..models.activation import activate
 from ..models.belief_net import BeliefNet, upward_means
-from ..models.machine import has_gaps
 from . import parameters
 from .density import Density
+from .isolation import isolated
 from .run import Run
 from .stack import Stack
 
@@ -78,6 +76,7 @@ class DBN(Stack, Density):
             )
         return hidden, stack[0].precision
 
+    @isolated
     def to_torch(self) -> nn.Sequential:
         """A copy of the upward pass, which maps `encode(X)` to `transform(X)`."""
         self._check_fitted()
@@ -89,35 +88,25 @@ class DBN(Stack, Density):
     def _summit(self) -> Trained:
         return self._top
 
+    @isolated
     def log_partition(self) -> Estimate:
         """log Z of the top RBM. The directed layers are normalised."""
         self._check_fitted()
         return self._top.log_partition()
 
-    def _log_marginals(self, states: Tensor, region: Region | None) -> tuple[Tensor, bool]:
+    def _log_marginals(self, states: Tensor, region: Region | None) -> Marginals:
         if not self._net.up:
             return log_marginals(self._top.conditional, states, region)
         n_draws = parameters.whole("n_importance_draws", self.n_importance_draws, 1)
-        variants, log_scales = region or Region.of_points(states)
-        guides, gappy = states.clone(), states.isnan().any(1) if has_gaps(states) else None
-        if gappy is not None:
-            first = self._first.conditional
-            own = random.streams_of_rows(first.seed, states[gappy])
-            guides[gappy] = first.draws(states[gappy], own, 1)[:, 0]
-        # As many draws at once as fill a chunk, so that a single row is not slow.
-        together, results = max(1, min(n_draws, 2**19 // (len(states) * self._widest))), []
-        streams = random.split(random.streams_of_rows(self._seed, states), n_draws).view(
-            -1, n_draws
+        return belief_bound.bound(
+            self._net,
+            self._top.machine,
+            self._first.conditional,
+            states,
+            region,
+            n_draws,
+            self._seed,
         )
-        for draws in torch.arange(n_draws, device=states.device).split(together):
-            which = draws % variants.shape[1]
-            rows = guide = variants.index_select(1, which).flatten(0, 1)
-            if gappy is not None:
-                guide = torch.where(rows.isnan(), guides.repeat_interleave(len(draws), 0), rows)
-            counters = streams[:, draws].flatten()
-            values = belief_bound.log_weights(self._net, self._top.machine, rows, guide, counters)
-            results.append(values.view(len(states), -1) + log_scales[:, which])
-        return belief_bound.log_mean_exp(torch.cat(results, 1)), True
 
     def _sampler(
         self, given: Tensor, temperature: float, n_sweeps: int, **condition: Any

@@ -1,6 +1,5 @@
 """Filling gaps."""
 
-from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,11 @@ from torch import Tensor
 from ..data import output
 from ..data.rows import Rows
 from ..kernels import random
-from ..kernels.devices import CPU, check_room, explaining_memory
-from ..learning.trained import Trained
+from ..kernels.devices import CPU, check_room
 from ..models.machine import States, has_gaps
 from . import parameters
 from .chunks import collect
+from .isolation import isolated
 from .model import Model
 from .parameters import RandomState
 
@@ -22,10 +21,7 @@ from .parameters import RandomState
 class Imputer(Model):
     """Fills gaps from a machine whose first layer holds the visible units."""
 
-    @property
-    @abstractmethod
-    def _bottom(self) -> Trained: ...
-
+    @isolated
     def impute(self, X: Any, n_draws: int | None = None, random_state: RandomState = None) -> Any:
         """`X` with its missing cells filled. Other cells never change.
 
@@ -70,7 +66,6 @@ class Imputer(Model):
             result[gappy.numpy()] = schema.best_codes(summary)
         return result
 
-    @explaining_memory
     def _draw_gaps(self, rows: Rows, n_draws: int, seed: int) -> np.ndarray:
         """Codes as [row, draw, column]. Equal rows get independent draws too."""
         schema, conditional = self._schema, self._bottom.conditional

@@ -3,8 +3,8 @@
 import copy
 import hashlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,16 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from ..atomic import check_output
-from ..data.columns import Label, Visible
-from ..data.containers import as_table, spans, survey_table
+from ..data.columns import Hints, Label, Visible
+from ..data.containers import (
+    Table,
+    as_table,
+    holds_sequences,
+    spans,
+    survey_table,
+    without_weightless,
+)
+from ..data.copies import are_lone_rows
 from ..data.inference import infer_schema
 from ..data.order import RowOrder, check_weights
 from ..data.rows import Bits, Rows
@@ -22,10 +30,15 @@ from ..data.schema import Schema
 from ..data.source import Source
 from ..kernels import devices, random
 from ..learning import ranks
+from ..learning.trained import Trained
 from ..storage import FilePath
-from . import files, parameters
+from . import files, migrations, parameters
+from .isolation import isolated
 from .parameters import RandomState
 from .run import Journal, Run, as_columns
+
+# The parameters that say where and how a run goes on, and not what it learns.
+_SURROUNDINGS = ("checkpoint", "device", "distributed", "verbose")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -51,7 +64,20 @@ class Model(BaseEstimator, ABC):
     verbose: bool = False
 
     # The attributes that make up a fitted model, and so its file.
-    _STATE: ClassVar[tuple[str, ...]] = ("_schema", "_seed", "_n_draws", "_history", "settings_")
+    _STATE: ClassVar[tuple[str, ...]] = (
+        "_schema",
+        "_seed",
+        "_n_draws",
+        "_history",
+        "_fingerprint",
+        "settings_",
+    )
+    _TAKES_AMOUNTS: ClassVar[bool] = True
+
+    if TYPE_CHECKING:
+        settings_: Any = field(init=False)
+        _fingerprint: str = field(init=False)  # of the training data, if a checkpoint needed one
+        _begun_with: dict[str, Any] = field(init=False)  # the parameters of an unfinished run
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train from scratch. NaN cells are missing, and `y` is ignored."""
@@ -59,21 +85,35 @@ class Model(BaseEstimator, ABC):
 
     def resume(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Finish the run in a loaded checkpoint. Give the data that `fit` was given."""
-        return (
-            self
-            if self.__sklearn_is_fitted__()
-            else self._fit(self._unfinished(), X, sample_weight)
-        )
+        return self._resume(X, sample_weight)
 
+    @isolated
     def save(self, path: FilePath) -> None:
         """Write the model to one file, which `boltzkit.load` opens."""
         check_output(path)
-        if not hasattr(self, "_journal"):
+        given = self.get_params(deep=False)
+        if hasattr(self, "_journal"):
+            state = {name: x for name, x in vars(self).items() if name in ("_journal", "_schema")}
+            files.save(type(self), given | self._begun_with, state, path)
+        else:
             self._check_fitted()
-        names = ("_journal",) if hasattr(self, "_journal") else self._STATE
-        files.save(self, {name: getattr(self, name) for name in names}, path)
+            files.save(type(self), given | {"checkpoint": None}, self._state_to_save(), path)
 
-    @devices.explaining_memory
+    def _state_to_save(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._STATE}
+
+    def __sklearn_clone__(self) -> Self:
+        """A checkpoint belongs to one run. Those of a search or of folds would overwrite it."""
+        twin: Self = super().__sklearn_clone__()
+        twin.checkpoint = None
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Nor may a copy of a finished model, if it is fitted again, replace that model's file."""
+        state: dict[str, Any] = super().__getstate__()
+        return state | {"checkpoint": None} if self.__sklearn_is_fitted__() else state
+
+    @isolated
     def to(self, device: str | torch.device) -> Self:
         """Move the model, and any further training, to "cpu" or "cuda"."""
         target = devices.resolve(device)
@@ -104,6 +144,11 @@ class Model(BaseEstimator, ABC):
             raise AttributeError("The training columns had no names.")
         return np.array(names, object)
 
+    @property
+    @abstractmethod
+    def _bottom(self) -> Trained:
+        """The machine whose first layer holds the visible units."""
+
     @abstractmethod
     def _train(self, source: Source, run: Run, **targets: Any) -> None:
         """Set the fitted attributes that the subclass adds to `_STATE`."""
@@ -117,7 +162,16 @@ class Model(BaseEstimator, ABC):
     def _chosen(self, rule: str) -> dict[str, Any]:
         return parameters.chosen_settings(vars(self)) | {"rule": rule}
 
-    @devices.explaining_memory
+    @isolated
+    def _resume(self, X: Any, sample_weight: Any, **targets: Any) -> Self:
+        if not self.__sklearn_is_fitted__():
+            return self._fit(self._unfinished(), X, sample_weight, **targets)
+        if self._fingerprint:
+            source = self._source(X, sample_weight)
+            _check_same_data(self._fingerprint, shared_fingerprint(source, targets))
+        return self
+
+    @isolated
     def _fit(self, journal: Journal | None, X: Any, sample_weight: Any, **targets: Any) -> Self:
         self._check_parameters()
         if self.checkpoint is not None:
@@ -130,20 +184,35 @@ class Model(BaseEstimator, ABC):
     ) -> Self:
         # The work is done on a copy, so a fit that fails leaves a fitted model as it was.
         fresh = copy.copy(self)
+        fresh.checkpoint, fresh._begun_with = self.checkpoint, self._learning_parameters()
         fresh._seed = journal.seed if journal else ranks.agree(parameters.seed(self.random_state))
-        source = fresh._first_source(X, sample_weight)
-        is_compared = self.checkpoint is not None or self.distributed
+        if journal and hasattr(self, "_schema"):
+            source = fresh._source(X, sample_weight)
+        else:
+            source = fresh._first_source(X, sample_weight)
+            journal = journal and migrations.journal_without_schema(journal, fresh._schema)
+        is_compared = self.checkpoint is not None or self.distributed or journal is not None
         fingerprint = shared_fingerprint(source, targets) if is_compared else ""
         fresh._journal = journal or Journal(fresh._seed, fingerprint, ranks.count())
+        fresh._n_draws, fresh._fingerprint = 0, fingerprint
         _check_resumable(fresh._journal, fingerprint)
         save = None if self.checkpoint is None else fresh._write_checkpoint
         run = Run(fresh._journal, self.verbose, save)
-        with run.saving_on_interrupt(), torch.inference_mode(False):
+        with run.saving_on_interrupt():
             fresh._train(source, run, **targets)
         fresh._history = run.journal.history
         self._adopt(fresh)
+        self._forget_lone_rows(source.rows)
         self._write_checkpoint()
         return self
+
+    def _forget_lone_rows(self, rows: Rows) -> None:
+        """Drop the chains that sit on a row which stands once, so that no file can hold it."""
+        bottom, settings = self._bottom, np.ravel(self.settings_)[0]
+        has_seen_all = settings.n_updates * settings.batch_size >= len(rows)
+        if bottom.chains is not None and self._schema.numbers is None and has_seen_all:
+            kept = bottom.chains[~are_lone_rows(bottom.chains, rows)]
+            bottom.chains = kept if len(kept) else None
 
     def _write_checkpoint(self) -> None:
         if self.checkpoint is not None and ranks.mine() == 0:
@@ -155,18 +224,25 @@ class Model(BaseEstimator, ABC):
             self.__dict__.pop(name, None)
         self.__dict__.update(state)
 
-    def _first_source(self, X: Any, sample_weight: Any, partial: bool = False) -> Source:
-        table = as_table(X)
-        order = self._order(table.shape[0], sample_weight)
-        found = survey_table(table)
-        self._schema: Schema = infer_schema(X, table, found, self.visible, order, partial)
-        self._n_draws = 0
+    def _first_source(self, X: Any, sample_weight: Any, is_first_chunk: bool = False) -> Source:
+        """The training rows, under a schema that is found from them."""
+        table, order = self._weighted(X, sample_weight)
+        found, hints = survey_table(table), Hints(self.visible, is_first_chunk, self._TAKES_AMOUNTS)
+        self._schema: Schema = infer_schema(table, holds_sequences(X), found, hints, order)
         rows = Rows(self._schema, table, is_complete=found is not None and not found.has_gaps)
         return Source(rows, order, devices.resolve(self.device))
 
-    def _order(self, n_rows: int, sample_weight: Any, *purpose: int) -> RowOrder:
-        weights = check_weights(sample_weight, n_rows)
-        return RowOrder(n_rows, weights, random.derive(self._seed, "order", *purpose))
+    def _source(self, X: Any, sample_weight: Any, *purpose: int) -> Source:
+        table, order = self._weighted(X, sample_weight, *purpose)
+        return Source(Rows(self._schema, table), order, devices.resolve(self.device))
+
+    def _weighted(self, X: Any, sample_weight: Any, *purpose: int) -> tuple[Table, RowOrder]:
+        table = as_table(X)
+        table, weights = without_weightless(table, check_weights(sample_weight, table.shape[0]))
+        weights = None if weights is None or (weights == 1).all() else weights
+        return table, RowOrder(
+            table.shape[0], weights, random.derive(self._seed, "order", *purpose)
+        )
 
     def _rows(self, X: Any, bits: Bits = "soft") -> Rows:
         self._check_fitted()
@@ -184,14 +260,24 @@ class Model(BaseEstimator, ABC):
             raise NotFittedError(
                 "There is no run to resume. Use boltzkit.load(checkpoint).resume(X)."
             )
+        for name, value in self._learning_parameters().items():
+            if not parameters.are_equal(value, self._begun_with[name]):
+                raise ValueError(
+                    f"The run began with {name}={self._begun_with[name]!r}, and cannot go on with "
+                    f"{name}={value!r}. Set it back, or start afresh with fit."
+                )
         return self._journal
 
+    def _learning_parameters(self) -> dict[str, Any]:
+        given = self.get_params(deep=False)
+        return {name: value for name, value in given.items() if name not in _SURROUNDINGS}
+
     def _restore(self, state: dict[str, Any], path: FilePath) -> None:
-        self.__dict__.update(
-            {name: state[name] for name in ("_journal", *self._STATE) if name in state}
-        )
+        self._fingerprint, self.checkpoint = "", None
+        self.__dict__.update({name: state[name] for name in self._STATE if name in state})
         if "_journal" in state:  # The file may have been moved since it was written.
-            self.checkpoint = path
+            self._journal, self.checkpoint = state["_journal"], path
+            self._begun_with = self._learning_parameters()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_history")
@@ -228,12 +314,16 @@ def shared_fingerprint(source: Source, targets: dict[str, Any]) -> str:
     return digest.hexdigest()
 
 
-def _check_resumable(journal: Journal, fingerprint: str) -> None:
-    if journal.fingerprint != fingerprint:
+def _check_same_data(saved: str, fingerprint: str) -> None:
+    if saved != fingerprint:
         raise ValueError(
             "The checkpoint was made from other data. Resume with the same rows, targets and "
-            "weights, in the same order."
+            "weights, in the same order, or start afresh with fit."
         )
+
+
+def _check_resumable(journal: Journal, fingerprint: str) -> None:
+    _check_same_data(journal.fingerprint, fingerprint)
     if journal.n_ranks != ranks.count():
         raise ValueError(
             f"The checkpoint was made by {journal.n_ranks} processes. Resume with as many."

@@ -119,6 +119,16 @@ def array(values: Any) -> np.ndarray:
     )
 
 
+def are_equal(one: Any, other: Any) -> bool:
+    """Whether two values of a parameter mean the same."""
+    one, other = savable(one), savable(other)
+    if isinstance(one, np.ndarray | torch.Tensor) or isinstance(other, np.ndarray | torch.Tensor):
+        return np.array_equal(one, other)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(are_equal, one, other))
+    return bool(one == other)
+
+
 def savable(value: Any) -> Any:
     """A parameter as a model file can hold it."""
     if isinstance(value, np.random.RandomState | np.random.Generator):

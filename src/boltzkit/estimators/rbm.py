@@ -15,6 +15,7 @@ from ..models.activation import activate
 from ..models.machine import Machine, States, has_gaps
 from . import hidden as hidden_layers
 from . import parameters
+from .isolation import isolated
 from .parameters import HIDDEN_TYPES, Activation
 from .undirected import Undirected
 
@@ -42,6 +43,7 @@ class RBM(Undirected):
     mask: Any = None
 
     @classmethod
+    @isolated
     def from_parameters(
         cls, weights: Any, visible_bias: Any, hidden_bias: Any, **params: Any
     ) -> Self:
@@ -57,11 +59,13 @@ class RBM(Undirected):
         return model._adopt_parameters(len(a), weights, np.concatenate([a, b]))
 
     @property
+    @isolated
     def weights_(self) -> np.ndarray:
         """Visible by hidden. A categorical column has a row for each of its categories."""
         return self._public(self._machine.weights)
 
     @property
+    @isolated
     def visible_bias_(self) -> np.ndarray:
         return self._public(self._machine.biases[0])
 

@@ -11,6 +11,7 @@ from torch import nn
 
 from ..data.source import Source
 from ..units import Gaussian, Layer
+from .isolation import isolated
 from .run import Run
 from .supervised import Supervised
 
@@ -47,10 +48,12 @@ class DBNRegressor(RegressorMixin, Supervised):
         labelled = self._labelled(source, standard, targets["names"])
         self._with_head(source, labelled, run, Layer((Gaussian(self._target_mean.size),)))
 
+    @isolated
     def predict(self, X: Any) -> np.ndarray:
         standard = self._map_states(X, self._field).reshape(-1, *self._target_mean.shape)
         return np.asarray(standard * self._target_scale + self._target_mean)
 
+    @isolated
     def to_torch(self) -> nn.Sequential:
         """A copy of the network, which maps `encode(X)` to the targets in their own units."""
         self._check_fitted()

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..data import output
 from ..data.containers import spans
 from ..kernels import random
-from ..kernels.devices import CPU, check_room, explaining_memory
+from ..kernels.devices import CPU, check_room
 from . import parameters
 from .chunks import collect
 from .imputer import Imputer
@@ -26,7 +26,6 @@ class Sampler(Imputer):
     ) -> Callable[[Tensor], Tensor]:
         """A function from random streams to states that begin with the visible units."""
 
-    @explaining_memory
     def _sample(
         self, n: int, given: Mapping[Any, Any] | None, temperature: float,
         random_state: RandomState, n_sweeps: int, **condition: Any,

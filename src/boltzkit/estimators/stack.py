@@ -14,7 +14,7 @@ from ..kernels import random
 from ..learning import layerwise
 from ..learning.learner import Data, MachineLearner
 from ..learning.loop import Stage
-from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Settings
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES
 from ..learning.trained import Trained, finish
 from ..learning.wake_sleep import WakeSleep
 from ..models import shapes
@@ -23,6 +23,7 @@ from ..models.machine import Machine
 from ..units import Layer
 from . import hidden as hidden_layers
 from . import parameters
+from .isolation import isolated
 from .parameters import HIDDEN_TYPES, Activation
 from .run import Run
 from .transformer import Transformer
@@ -92,7 +93,7 @@ class Stack(Transformer):
             self._seed,
             (0, top_samples * (len(hidden) - 1)),
         )
-        self.settings_: list[Settings] = settings
+        self.settings_ = settings
         if stack:
             self._first: Trained = stack[0]
         return stack
@@ -134,6 +135,7 @@ class Stack(Transformer):
     def _upward_weights(self) -> list[Tensor]: ...
 
     @property
+    @isolated
     def weights_(self) -> list[np.ndarray]:
         """The weights of the upward pass, each lower by upper."""
         self._check_fitted()

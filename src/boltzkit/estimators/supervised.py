@@ -17,7 +17,7 @@ from ..data.source import Source
 from ..models import network as networks
 from ..models.network import Network
 from ..units import Layer
-from .run import Journal, Run
+from .run import Run
 from .unrolled import Unrolled
 
 
@@ -28,21 +28,24 @@ class Supervised(Unrolled):
         self, X: Any, y: Any = None, sample_weight: Any = None, X_unlabeled: Any = None
     ) -> Self:
         """Pre-train on `X` and on any `X_unlabeled`, then fine-tune on `X` and `y`."""
-        return self._fit_labelled(None, X, y, sample_weight, X_unlabeled)
+        X, weights, targets = self._with_targets(X, y, sample_weight, X_unlabeled)
+        return self._fit(None, X, weights, **targets)
 
     def resume(
         self, X: Any, y: Any = None, sample_weight: Any = None, X_unlabeled: Any = None
     ) -> Self:
-        if self.__sklearn_is_fitted__():
+        if self.__sklearn_is_fitted__() and not self._fingerprint:
             return self
-        return self._fit_labelled(self._unfinished(), X, y, sample_weight, X_unlabeled)
+        X, weights, targets = self._with_targets(X, y, sample_weight, X_unlabeled)
+        return self._resume(X, weights, **targets)
 
     @abstractmethod
     def _checked_targets(self, y: Any) -> np.ndarray: ...
 
-    def _fit_labelled(
-        self, journal: Journal | None, X: Any, y: Any, sample_weight: Any, unlabelled: Any
-    ) -> Self:
+    def _with_targets(
+        self, X: Any, y: Any, sample_weight: Any, unlabelled: Any
+    ) -> tuple[Any, np.ndarray | None, dict[str, np.ndarray]]:
+        """All rows and their weights, and the targets of the labelled ones, which come first."""
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -61,14 +64,17 @@ class Supervised(Unrolled):
                 f"X has {n_rows} rows but y has {len(values)}. Give a target for each row."
             )
         weights = check_weights(sample_weight, n_rows)
+        values = values if weights is None else values[weights > 0]
         if unlabelled is not None:
             X = stacked(X, unlabelled)
             if weights is not None:
                 weights = np.pad(
-                    weights, (0, as_table(X).shape[0] - n_rows), constant_values=weights.mean()
+                    weights,
+                    (0, as_table(X).shape[0] - n_rows),
+                    constant_values=weights[weights > 0].mean(),
                 )
         names = np.array([plain(name) for name in names if name is not None], object)
-        return self._fit(journal, X, weights, y=values, names=names)
+        return X, weights, {"y": values, "names": names}
 
     def _labelled(self, source: Source, targets: np.ndarray, names: np.ndarray) -> Source:
         self.target_names_ = names.tolist()

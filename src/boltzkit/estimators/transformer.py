@@ -18,6 +18,7 @@ from ..kernels.devices import CPU, upload
 from ..models.machine import States
 from .chunks import collect
 from .imputer import Imputer
+from .isolation import isolated
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
@@ -36,10 +37,12 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
     def _hidden_means(self, states: States) -> Tensor:
         """From visible states, with gaps."""
 
+    @isolated
     def transform(self, X: Any) -> Any:
         """The means of the top hidden layer: float32 for float32 input, else float64."""
         return self._map_states(X, self._hidden_means)
 
+    @isolated
     def encode(self, X: Any) -> np.ndarray:
         """The rows as the first layer sees them: scaled, one-hot, and with gaps filled."""
         features = self._map_states(X, self._filled_features, sparse=False, dtype=np.float32)
@@ -51,14 +54,6 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
             return None
         return rows.sparse_chunks(2 * max(self.hidden_sizes_) or self._widest)
 
-    def _map_codes(
-        self, rows: Rows, function: Callable[[Any], Tensor], cells_a_row: int, dtype: type,
-        sparse: bool,
-    ) -> np.ndarray:  # fmt: skip
-        """Join the function's results for the rows. With `sparse`, it also takes CSR matrices."""
-        chunks = (sparse and self._sparse_states(rows)) or rows.chunks(cells_a_row)
-        return collect(len(rows), map(function, chunks), dtype)
-
     def _map_states(
         self, X: Any, function: Callable[[States], Tensor], sparse: bool = True,
         dtype: type | None = None,
@@ -69,7 +64,10 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Imputer):
             return function(upload(self._schema.states(codes), self._bottom.machine.device))
 
         dtype = dtype or (np.float32 if rows.is_single_precision else np.float64)
-        return self._map_codes(rows, of_codes, int(self._widest * self._ROOM), dtype, sparse)
+        chunks = (sparse and self._sparse_states(rows)) or rows.chunks(
+            int(self._widest * self._ROOM)
+        )
+        return collect(len(rows), map(of_codes, chunks), dtype)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -82,6 +80,7 @@ class Decoder(Transformer):
     def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The mean features, and the precisions that go with them."""
 
+    @isolated
     def inverse_transform(self, H: Any) -> Any:
         """The mean of each visible column, or its likeliest category, given the top layer."""
         self._check_fitted()

@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,27 +11,28 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data import output
+from ..data import output, unseen
 from ..data.containers import as_table, holds_sequences
-from ..data.rows import Bits
+from ..data.inference import widened
+from ..data.rows import Bits, Rows
 from ..data.schema import Schema
 from ..data.source import Source
 from ..kernels import devices, random
-from ..kernels.devices import explaining_memory, upload
+from ..kernels.devices import upload
 from ..learning import defaults, ranks, tuning
 from ..learning.learner import MachineLearner
 from ..learning.loop import DivergenceError
-from ..learning.settings import Settings
 from ..learning.trained import Trained
 from ..likelihood import pseudo
 from ..likelihood.estimate import Estimate
-from ..likelihood.marginal import Region, log_marginals
+from ..likelihood.marginal import Marginals, Region, log_marginals
 from ..models import shapes
 from ..models.machine import Machine, States, has_gaps
 from ..sampling import gibbs
 from . import parameters
 from .chunks import collect
 from .density import Density
+from .isolation import isolated
 from .model import shared_fingerprint
 from .parameters import RandomState
 from .passes import one_pass
@@ -41,7 +43,6 @@ class Undirected(Density):
     _STATE: ClassVar[tuple[str, ...]] = (*Density._STATE, "_trained")
     _trained: Trained
     _history: list[dict[str, Any]]
-    settings_: Settings
 
     @abstractmethod
     def _untrained(self, start: shapes.Start) -> Machine:
@@ -83,7 +84,7 @@ class Undirected(Density):
     def _widest(self) -> int:
         return self._machine.units.width
 
-    @explaining_memory
+    @isolated
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows at a constant rate. The first call fixes the column types."""
         self._check_parameters()
@@ -94,15 +95,16 @@ class Undirected(Density):
         if not self.__sklearn_is_fitted__():
             fresh = copy.copy(self)
             fresh._seed, fresh._history = ranks.agree(parameters.seed(self.random_state)), []
-            source = fresh._first_source(X, sample_weight, partial=True)
+            source = fresh._first_source(X, sample_weight, is_first_chunk=True)
+            fresh._n_draws, fresh._fingerprint = 0, ""
             fresh._trained = Trained(fresh._untrained(source.means), fresh._seed)
             fresh._one_pass(source)
             self._adopt(fresh)
             self._learner: MachineLearner = fresh._learner
             return self
-        rows = self._rows(X)
-        rows.check()  # before any of them changes the model
-        order = self._order(len(rows), sample_weight, len(self._history))
+        table, order = self._weighted(X, sample_weight, len(self._history))
+        rows = Rows(widened(self._schema, table, order), table)
+        rows.check_for_training()  # before any of them changes the model
         try:
             self._one_pass(Source(rows, order, self._machine.device))
         except DivergenceError:
@@ -112,7 +114,14 @@ class Undirected(Density):
                 "These rows lie far outside the scale that the first call gave the real-valued "
                 "columns, and were not learned. Start again with 50 or more typical rows."
             ) from None
+        self._schema, self._fingerprint = rows.schema, ""
         return self
+
+    def _state_to_save(self) -> dict[str, Any]:
+        state = super()._state_to_save()
+        if "_learner" in vars(self):  # A stream's rows are gone, so a chain may be sitting on one.
+            state["_trained"] = replace(self._trained, chains=None)
+        return state
 
     def _one_pass(self, source: Source) -> None:
         if self.distributed:
@@ -124,6 +133,7 @@ class Undirected(Density):
         self._learner, self.settings_ = learner, learner.settings
         self._trained = Trained(learner.machine, self._trained.seed, chains=learner.chains)
 
+    @isolated
     def log_partition(self) -> Estimate:
         """log Z, computed on first use and kept until the model is trained again."""
         return self._bottom.log_partition()
@@ -132,7 +142,7 @@ class Undirected(Density):
     def _has_closed_form(self) -> bool:
         return not self._machine.n_latent
 
-    def _log_marginals(self, states: States, region: Region | None) -> tuple[Tensor, bool]:
+    def _log_marginals(self, states: States, region: Region | None) -> Marginals:
         return log_marginals(self._trained.conditional, states, region)
 
     def _sampler(
@@ -140,6 +150,7 @@ class Undirected(Density):
     ) -> Callable[[Tensor], Tensor]:
         return self._trained.sampler(given, temperature, n_sweeps)
 
+    @isolated
     def gibbs(self, X: Any, n_sweeps: int = 1, random_state: RandomState = None) -> Any:
         """The visible states after that many Gibbs sweeps from each row of `X`."""
         rows, machine, schema = self._rows(X), self._machine, self._schema
@@ -166,7 +177,12 @@ class Undirected(Density):
         return output.present(schema, collect(len(rows), parts()), like=rows.table)
 
     def _closed_form(
-        self, what: str, X: Any, formula: Callable[[Machine, States], Tensor], bits: Bits
+        self,
+        what: str,
+        X: Any,
+        formula: Callable[[Machine, States], Tensor],
+        bits: Bits,
+        is_score: bool = True,
     ) -> np.ndarray:
         """`formula` gives log densities of states. If it takes soft bits, it takes CSR matrices."""
         rows, machine, schema = self._rows(X, bits), self._machine, self._schema
@@ -174,7 +190,9 @@ class Undirected(Density):
         def of_chunk(codes: Any) -> Tensor:
             if machine.n_latent or has_gaps(codes):
                 cause = (
-                    "this model's hidden units" if machine.n_latent else "rows with missing values"
+                    "this model's hidden units"
+                    if machine.n_latent
+                    else "rows with missing values, or unseen ones"
                 )
                 raise ValueError(f"{what} has no closed form for {cause}. Use score_samples.")
             states = schema.states(codes)
@@ -183,18 +201,28 @@ class Undirected(Density):
                 values if schema.numbers is None else values.cpu() + schema.log_scale(codes, states)
             )
 
-        return self._map_codes(rows, of_chunk, self._widest // 2, float, bits == "soft")
+        def with_unseen(codes: Any) -> Tensor:
+            worst, margin = unseen.least_likely(schema, codes, of_chunk, self._widest)
+            return of_chunk(worst).cpu() - margin
 
+        chunks = (bits == "soft" and self._sparse_states(rows)) or rows.chunks(
+            self._widest // 2, is_score
+        )
+        return collect(len(rows), map(with_unseen if is_score else of_chunk, chunks), float)
+
+    @isolated
     def free_energy(self, X: Any) -> np.ndarray:
         """Minus the unnormalised log-likelihood of each row."""
         values = self._closed_form("free_energy", X, Machine.log_marginal, "soft")
         return np.negative(values, out=values)
 
+    @isolated
     def pseudo_log_likelihood(self, X: Any) -> np.ndarray:
         """For each row, the sum over all columns of log p(its value | the other columns)."""
         self._require_discrete("pseudo_log_likelihood")
         return self._closed_form("pseudo_log_likelihood", X, pseudo.pseudo_log_likelihood, "whole")
 
+    @isolated
     def mutation_scores(self, row: Any) -> pd.DataFrame:
         """The change of one row's log-likelihood if a single column took another value.
 
@@ -212,7 +240,7 @@ class Undirected(Density):
         def changes(machine: Machine, states: Tensor) -> Tensor:
             return torch.cat([x.flatten(1) for x in pseudo.single_changes(machine, states)], 1)
 
-        changed = self._closed_form("mutation_scores", table, changes, "whole")[0]
+        changed = self._closed_form("mutation_scores", table, changes, "whole", is_score=False)[0]
         schema = self._schema
         names = [column.name for column in schema.modelled]
         if schema.is_uniform:
@@ -245,5 +273,6 @@ class Undirected(Density):
         given = shapes.Given(*(upload(torch.from_numpy(x), device) for x in (weights, bias)))
         machine = self._untrained(given)
         self._trained, self._history, self._n_draws = Trained(machine, self._seed), [], 0
+        self._fingerprint = ""
         self.settings_ = defaults.settings(machine, 1, self._choices() | {"n_updates": 0})
         return self

@@ -52,7 +52,7 @@ def is_worth_searching(machine: Machine, chosen: dict[str, Any], data: Data) -> 
 
 
 def _mean_log_marginal(trained: Trained, rows: torch.Tensor) -> float:
-    return float(log_marginals(trained.conditional, rows)[0].mean())
+    return float(log_marginals(trained.conditional, rows, is_quick=True).values.mean())
 
 
 def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor) -> float:

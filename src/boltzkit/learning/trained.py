@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
-from ..kernels.devices import explaining_memory
 from ..likelihood import partition
 from ..likelihood.estimate import Estimate
 from ..models.belief_net import BeliefNet
@@ -40,7 +39,6 @@ class Trained:
             )
         return self.base
 
-    @explaining_memory
     def log_partition(self) -> Estimate:
         if self.log_z is None:
             seed = random.derive(self.seed, "log Z")

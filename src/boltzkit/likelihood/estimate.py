@@ -1,5 +1,6 @@
 """A figure that says how far to trust it."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +13,8 @@ class Estimate:
 
     Attributes:
         value: The less flattering of `forward` and `reverse`.
-        stderr: The Monte Carlo error of log Z. It leaves out the spread between rows.
+        stderr: The Monte Carlo error of log Z, and of whatever was sampled for each row. It
+            leaves out the spread between rows.
         kind: `"exact"`, `"annealed"`, or `"bound"` for a lower bound on the likelihood.
         reliable: False if the two runs disagree, or if a few chains carry either one.
         forward: The figure from annealing towards the model.
@@ -32,16 +34,18 @@ class Estimate:
     def __str__(self) -> str:
         if self.stderr == 0:
             return f"{self.value:.3f} nats ({self.kind})"
+        if self.forward == self.reverse:
+            return f"{self.value:.3f} +/- {self.stderr:.3f} nats ({self.kind})"
         runs = f"forward {self.forward:.3f}, reverse {self.reverse:.3f}"
         verdict = "" if self.reliable else "; UNRELIABLE"
         return f"{self.value:.3f} +/- {self.stderr:.3f} nats ({self.kind}: {runs}{verdict})"
 
 
-def normalised(unnormalised: float, log_z: Estimate, is_bound: bool) -> Estimate:
-    """The log-likelihood that goes with an unnormalised one."""
+def normalised(unnormalised: float, error: float, log_z: Estimate, is_bound: bool) -> Estimate:
+    """The log-likelihood that goes with an unnormalised one and its Monte Carlo error."""
     return Estimate(
         unnormalised - log_z.value,
-        log_z.stderr,
+        math.hypot(error, log_z.stderr),
         "bound" if is_bound else log_z.kind,
         log_z.reliable,
         unnormalised - log_z.forward,

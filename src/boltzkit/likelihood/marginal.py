@@ -7,13 +7,37 @@ import torch
 from torch import Tensor
 
 from ..kernels import random
-from ..models.machine import Machine, States, has_gaps
+from ..models.machine import Machine, States, has_gaps, pad_missing
 from ..sampling import mean_field
+from ..sampling.annealing import anneal
 from ..sampling.conditional import N_CHAINS, Conditional, group_logsumexp
 from ..sampling.enumeration import completions
+from ..sampling.jumps import start_in_mixture
 
 N_DRAWS = 32
 _MOST_HIDDEN_STATES = 2**12
+# A row whose estimate has a larger variance is annealed, for each of these lengths in turn.
+_MOST_VARIANCE, _ANNEALING_STEPS = 0.3, (64, 512)
+_MOST_GAPS_FOR_MEAN_FIELD = 0.5  # of a row's cells; with more, the bound is far from tight
+_ROWS_AT_ONCE = 256
+
+
+class Marginals(NamedTuple):
+    """For each row, an unnormalised log probability and its Monte Carlo variance.
+
+    The log of a sampled mean also falls short of the truth, by about half of that variance.
+    """
+
+    values: Tensor
+    variances: Tensor | None = None  # None if nothing was sampled
+    is_bound: bool = False
+
+
+def log_mean_exp(log_weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The log of each row's mean weight, and its variance by the delta method."""
+    n = log_weights.shape[1]
+    variances = (n * log_weights.softmax(1).square().sum(1) - 1).clamp_(min=0) / max(n - 1, 1)
+    return log_weights.logsumexp(1) - math.log(n), variances
 
 
 class Region(NamedTuple):
@@ -26,6 +50,9 @@ class Region(NamedTuple):
     def of_points(cls, rows: Tensor) -> "Region":
         """For rows that stand for themselves alone."""
         return cls(rows[:, None], rows.new_zeros(len(rows), 1))
+
+    def of(self, rows: Tensor) -> "Region":
+        return Region(self.variants[rows], self.log_scales[rows])
 
 
 def mean_field_bound(machine: Machine, rows: States, start: Tensor) -> Tensor:
@@ -58,59 +85,114 @@ def _over_second_layer(machine: Machine, rows: Tensor) -> Tensor:
     return torch.cat(results)
 
 
-def _importance_sampled(conditional: Conditional, rows: Tensor, variants: Tensor) -> Tensor:
-    """Log importance weights, [row, draw]. The proposal mixes the laws of sampled fields."""
+def _importance_sampled(
+    conditional: Conditional, rows: Tensor, region: Region
+) -> tuple[Tensor, Tensor]:
+    """Values and variances, from a proposal that mixes the laws of sampled fields.
+
+    Where the fields cover only a part of the gaps' law, the estimate falls short although its
+    weights are even. Reciprocal importance sampling, from the other chains' fields, then
+    overshoots (Gelfand and Dey 1994), so the distance between the two counts as variance.
+    """
     machine, first = conditional.machine.double, conditional.machine.layers[0]
-    rows, variants = machine.with_latent(rows), machine.with_latent(variants)
-    looks = conditional.fields(rows, 0, N_DRAWS // N_CHAINS)
-    fields = torch.cat([field.unflatten(0, (-1, N_CHAINS)) for field in looks], 1).double()
-    counters = random.split(random.streams_of_rows(random.derive(conditional.seed), rows), N_DRAWS)
-    u = random.uniform(counters, first.size).view(len(rows), N_DRAWS, -1).double()
-    missing = rows.isnan()[:, None]
-    states = torch.where(missing, machine.draw(0, fields, u), variants.double())
-    drawn = first.features(states) * first.per_column(missing)
-    log_q = drawn @ fields.mT - (machine.log_normaliser(0, fields) * missing).sum(2)[:, None]
-    log_q = log_q.logsumexp(2) - math.log(N_DRAWS)
-    log_q -= drawn.square() @ machine.precisions[0] / 2
-    return conditional.machine.log_marginal(states.flatten(0, 1).float()).view_as(log_q) - log_q
+    rows, variants = machine.with_latent(rows), machine.with_latent(region.variants)
+    fields, drawn = conditional.looks(rows, N_DRAWS)
+    fields, missing = fields.double(), rows.isnan()[:, None]
+    features = first.features(drawn.double()) * first.per_column(missing)
+    log_q = features @ fields.mT - (machine.log_normaliser(0, fields) * missing).sum(2)[:, None]
+    log_q -= (features.square() @ machine.precisions[0] / 2)[..., None]
+    chain = torch.arange(N_DRAWS, device=rows.device) % N_CHAINS
+    from_others = log_q.masked_fill(chain[:, None] == chain, -math.inf).logsumexp(2)
+    from_others -= math.log(N_DRAWS - N_DRAWS // N_CHAINS)
+    from_all = log_q.logsumexp(2) - math.log(N_DRAWS)
+
+    def log_p(known: Tensor) -> Tensor:
+        states = torch.where(missing, drawn, known).flatten(0, 1)
+        return conditional.machine.log_marginal(states).view_as(from_all)
+
+    at_centres = log_p(rows[:, None])
+    low, high = log_mean_exp(at_centres - from_all)[0], -log_mean_exp(from_others - at_centres)[0]
+    at_variants = at_centres if variants.shape[1] == 1 else log_p(variants)
+    values, variances = log_mean_exp(at_variants - from_all + region.log_scales)
+    return values, variances + (high - low).clamp_(min=0)
+
+
+def _annealed(
+    conditional: Conditional, rows: Tensor, region: Region, n_steps: int
+) -> tuple[Tensor, Tensor]:
+    """Values and variances, by annealing from the mixture with the known cells clamped."""
+    machine, base = conditional.machine, conditional.find_base()
+    streams = random.streams_of_rows(random.derive(conditional.seed, n_steps), rows)
+    variants = region.variants.expand(-1, N_DRAWS, -1).flatten(0, 1)
+    clamps = pad_missing(variants, machine.units.size)
+    chains = start_in_mixture(base, clamps, random.split(streams, N_DRAWS))
+    log_weights = base.log_joint_of_known(clamps).logsumexp(1) + anneal(
+        machine, base, chains, n_steps
+    )
+    log_weights = log_weights.view(len(rows), N_DRAWS) + region.log_scales
+    values, variances = log_mean_exp(log_weights)
+    # The delta method cannot see weights that are too rare to have been drawn. For log-normal
+    # weights, their spread follows from the distance of the estimate to the mean log-weight.
+    spread = 2 * (values - log_weights.mean(1))
+    return values, torch.maximum(variances, torch.minimum(spread.expm1() / N_DRAWS, spread))
+
+
+def _sampled(
+    conditional: Conditional, rows: Tensor, region: Region, is_quick: bool
+) -> tuple[Tensor, Tensor]:
+    """Values and variances for rows whose gaps are too many to sum over."""
+    machine = conditional.machine
+    if machine.n_latent and not machine.is_lateral:
+        flat = region.variants.flatten(0, 1)
+        bounds = mean_field_bound(machine, flat, conditional.find_base().mean)
+        values, variances = log_mean_exp(bounds.view(len(rows), -1) + region.log_scales)
+        is_rough = rows.isnan().sum(1) > _MOST_GAPS_FOR_MEAN_FIELD * rows.shape[1]
+    else:
+        values, variances = _importance_sampled(conditional, rows, region)
+        is_rough = variances > _MOST_VARIANCE
+    for n_steps in () if is_quick else _ANNEALING_STEPS:
+        if not is_rough.any():
+            break
+        values[is_rough], variances[is_rough] = _annealed(
+            conditional, rows[is_rough], region.of(is_rough), n_steps
+        )
+        is_rough &= variances > _MOST_VARIANCE / 4
+    return values, variances
 
 
 def log_marginals(
-    conditional: Conditional, rows: States, region: Region | None = None
-) -> tuple[Tensor, bool]:
-    """A value for each visible row, and whether any of them is only a lower bound."""
+    conditional: Conditional, rows: States, region: Region | None = None, is_quick: bool = False
+) -> Marginals:
+    """For visible rows. A quick result, which is for comparing models, anneals no row."""
     machine = conditional.machine
     is_complete = not machine.n_latent and not has_gaps(rows)
     if is_complete and region is None:
-        return machine.log_marginal(rows), False
-    variants, log_scales = region or Region.of_points(rows)
-    n_variants, is_bound = variants.shape[1], variants.shape[1] > 1
-
-    def averaged(log_weights: Tensor, part: Tensor | slice) -> Tensor:
-        terms = log_weights.view(len(log_scales[part]), -1) + log_scales[part]
-        return terms.logsumexp(1) - math.log(terms.shape[1])
-
+        return Marginals(machine.log_marginal(rows))
+    region = region or Region.of_points(rows)
+    n_variants = region.variants.shape[1]
     if is_complete:
-        return averaged(machine.log_marginal(variants.flatten(0, 1)), slice(None)), is_bound
+        log_p = machine.log_marginal(region.variants.flatten(0, 1)).view(len(rows), -1)
+        return Marginals(*log_mean_exp(log_p + region.log_scales), n_variants > 1)
     small_second = (
         not machine.is_lateral
         and machine.layers[1].log_count() <= math.log(_MOST_HIDDEN_STATES) + 1e-9
     )
-    result = rows.new_empty(len(rows), dtype=torch.float64)
+    values, variances = rows.new_empty(2, len(rows), dtype=torch.float64)
+    is_bound = n_variants > 1
     for part, small in conditional.parts(rows, n_variants):
-        flat = variants.index_select(0, part).flatten(0, 1)
+        if not (small or small_second):
+            is_bound = True
+            for some in part.split(max(len(part) * N_CHAINS // N_DRAWS, _ROWS_AT_ONCE)):
+                values[some], variances[some] = _sampled(
+                    conditional, rows[some], region.of(some), is_quick
+                )
+            continue
+        flat = machine.with_latent(region.variants[part].flatten(0, 1))
         if small:
-            _, owner, log_p = conditional.enumerated(machine.with_latent(flat))
-            log_weights = group_logsumexp(log_p, owner, len(flat))
-        elif small_second:
-            log_weights = _over_second_layer(machine.double, machine.with_latent(flat).double())
-        elif machine.n_latent and not machine.is_lateral:
-            log_weights = mean_field_bound(machine, flat, conditional.find_base().mean)
+            _, owner, log_p = conditional.enumerated(flat)
+            log_p = group_logsumexp(log_p, owner, len(flat))
         else:
-            pieces = part.split(max(len(part) * N_CHAINS // N_DRAWS, 256))
-            log_weights = torch.cat(
-                [_importance_sampled(conditional, rows[x], variants[x]) for x in pieces]
-            )
-        result[part] = averaged(log_weights, part)
-        is_bound = is_bound or not (small or small_second)
-    return result, is_bound
+            log_p = _over_second_layer(machine.double, flat.double())
+        log_weights = log_p.view(len(part), -1) + region.log_scales[part]
+        values[part], variances[part] = log_mean_exp(log_weights)
+    return Marginals(values, variances, is_bound)

@@ -9,25 +9,27 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
 from ..data.containers import as_table, dense, take
-from ..estimators.diagnostics import MOST_ROWS, paired_covariances
+from ..data.frames import plain_column
+from ..data.order import RowOrder, check_weights
+from ..estimators.diagnostics import MOST_ROWS, paired_covariances, paired_means
 from .panels import DATA_COLOUR, MODEL_COLOUR, literal, panels
 
 _MOST_PANELS, _MOST_BARS, _MOST_POINTS = 16, 10, 20_000
 
 
-def _some(X: Any) -> Any:
+def _some(X: Any, sample_weight: Any = None) -> Any:
+    """A few thousand rows, drawn in proportion to their weights."""
     table = as_table(X)
-    rows = np.random.default_rng(0).choice(
-        table.shape[0], min(MOST_ROWS, table.shape[0]), replace=False
-    )
-    return take(table, np.sort(rows))
+    order = RowOrder(table.shape[0], check_weights(sample_weight, table.shape[0]), 0)
+    return take(table, order.typical(MOST_ROWS))
 
 
-def moments(model: Any, X: Any, samples: Any) -> Figure:
+def moments(model: Any, X: Any, samples: Any, sample_weight: Any = None) -> Figure:
     """Column means and pairwise covariances. A good model lies along the diagonal."""
-    drawn, data = model.encode(_some(samples)), model.encode(_some(X))
+    drawn, data = model._compared(_some(samples)), model._compared(_some(X, sample_weight))
     figure, axes = panels(2, 2, (4.2, 3.8))
-    pairs = {"Means": (drawn.mean(0), data.mean(0)), "Covariances": paired_covariances(drawn, data)}
+    covariances = paired_covariances(drawn.features, data.features, model._schema.place_of_feature)
+    pairs = {"Means": paired_means(drawn, data), "Covariances": covariances}
     for one, (title, (y, x)) in zip(axes, pairs.items(), strict=True):
         every = len(x) // _MOST_POINTS + 1
         one.plot(x[::every], y[::every], ".", color=MODEL_COLOUR, markersize=4, alpha=0.5)
@@ -37,9 +39,9 @@ def moments(model: Any, X: Any, samples: Any) -> Figure:
     return figure
 
 
-def principal_components(model: Any, X: Any, samples: Any) -> Figure:
+def principal_components(model: Any, X: Any, samples: Any, sample_weight: Any = None) -> Figure:
     """Both sets of rows on the data's first two principal components."""
-    drawn, data = model.encode(_some(samples)), model.encode(_some(X))
+    drawn, data = model.encode(_some(samples)), model.encode(_some(X, sample_weight))
     if min(data.shape) < 2:
         raise ValueError("Principal components need at least two rows and two columns.")
     with np.errstate(invalid="ignore"):  # Constant data has no variance to share out.
@@ -85,19 +87,21 @@ def _bars(axes: Axes, data: pd.Series, drawn: pd.Series) -> None:
     axes.invert_yaxis()
 
 
-def marginals(model: Any, X: Any, samples: Any) -> Figure:
-    """The share of rows at each value, for the first sixteen columns: data blue, samples orange."""
-    types = model.column_types_
+def as_frame(model: Any, X: Any, sample_weight: Any = None) -> pd.DataFrame:
+    """Some of the rows, with the modelled columns under their names."""
+    types, rows = model.column_types_, _some(X, sample_weight)
     kept = [name for name, kind in types.items() if kind != "ignored"]
+    if not isinstance(rows, pd.DataFrame) or not set(kept) <= set(rows.columns):
+        rows = pd.DataFrame(
+            dense(rows), columns=list(types) if rows.shape[1] == len(types) else kept
+        )
+    return pd.DataFrame({name: plain_column(rows[name].reset_index(drop=True)) for name in kept})
 
-    def named(rows: Any) -> pd.DataFrame:
-        if not isinstance(rows, pd.DataFrame) or not set(kept) <= set(rows.columns):
-            rows = pd.DataFrame(
-                dense(rows), columns=list(types) if rows.shape[1] == len(types) else kept
-            )
-        return rows
 
-    data, drawn = named(_some(X)), named(_some(samples))
+def marginals(model: Any, X: Any, samples: Any, sample_weight: Any = None) -> Figure:
+    """The share of rows at each value, for the first sixteen columns: data blue, samples orange."""
+    data, drawn = as_frame(model, X, sample_weight), as_frame(model, samples)
+    types, kept = model.column_types_, list(data)
     figure, axes = panels(min(len(kept), _MOST_PANELS), 4, (2.9, 2.3))
     for name, one in zip(kept, axes, strict=False):
         many = types[name] == "gaussian" or (types[name] == "binary" and data[name].nunique() > 2)

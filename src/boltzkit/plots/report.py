@@ -58,8 +58,10 @@ def _likelihood_in_words(estimate: Estimate) -> Iterator[str]:
     )
     if estimate.kind == "bound":
         yield "This is a lower bound: the true figure is at least as high."
-    if estimate.stderr == 0:
+    if estimate.forward == estimate.reverse:
         yield "The normalising constant is exact."
+        if estimate.stderr >= 0.005:
+            yield f"Sampling gives the figure a standard error of {estimate.stderr:.2f}."
         return
     yield (
         f"It rests on two independent estimates, {estimate.forward:.2f} and "
@@ -75,10 +77,14 @@ def _likelihood_in_words(estimate: Estimate) -> Iterator[str]:
 def _diagnostics_in_words(found: Diagnostics) -> Iterator[str]:
     if math.isfinite(found.covariance_correlation):
         yield (
-            f"Fresh samples match the data's pairwise covariances with a correlation of "
-            f"{found.covariance_correlation:.3f} (1 is perfect), and its means to within "
-            f"{found.mean_error:.3f}."
+            f"Fresh samples match the covariances between the data's columns with a correlation "
+            f"of {found.covariance_correlation:.3f}. As many rows drawn from the data itself reach "
+            f"{found.resample_correlation:.3f}."
         )
+    yield (
+        f"Column means differ by {found.mean_error:.3f} in root mean square, with numbers in the "
+        "data's deviations and categories as shares."
+    )
     yield (
         f"A plain Gibbs chain forgets where it started in about {found.mixing_time:.0f} sweeps."
         if math.isfinite(found.mixing_time)
@@ -92,6 +98,7 @@ def _diagnostics_in_words(found: Diagnostics) -> Iterator[str]:
     yield (
         f"A sample lies {found.sample_distance:.2f} from its nearest data row, and a data row "
         f"{found.data_distance:.2f} from its nearest other one. "
+        f"{found.copied_share:.1%} of the samples equal a row that is rare in the data. "
         + (
             "The model seems to copy these rows."
             if found.memorises
@@ -104,15 +111,32 @@ def _is_images(model: Any) -> bool:
     n, kinds = model.n_features_in_, set(model.column_types_.values())
     unnamed = not hasattr(model, "feature_names_in_")
     return (
-        unnamed
-        and n >= 64
-        and math.isqrt(n) ** 2 == n
-        and len(kinds) == 1
-        and "categorical" not in kinds
+        unnamed and n >= 64 and math.isqrt(n) ** 2 == n and not kinds & {"categorical", "ignored"}
     )
 
 
-def _about_samples(model: Any, X: Any) -> Iterator[str]:
+def _numbers_table(model: Any, X: Any, samples: Any, weights: Any) -> str:
+    """Each column of numbers in its own units, as data / samples."""
+    names = [name for name, kind in model.column_types_.items() if kind == "gaussian"]
+    if not names:
+        return ""
+    frames = comparisons.as_frame(model, X, weights), comparisons.as_frame(model, samples)
+    figures = {
+        "Mean": "mean",
+        "Deviation": "std",
+        "Least": "min",
+        "Median": "median",
+        "Most": "max",
+    }
+    rows = []
+    for name in names[:_MOST_LISTED]:
+        data, drawn = (x[name].dropna().astype(float).agg([*figures.values()]) for x in frames)
+        rows.append([name, *(f"{x:.4g} / {y:.4g}" for x, y in zip(data, drawn, strict=True))])
+    caption = _text("Each entry is for the data / for the samples, in the column's own units.")
+    return _text("Numbers", "h2") + caption + _table(["Column", *figures], rows)
+
+
+def _about_samples(model: Any, X: Any, weights: Any) -> Iterator[str]:
     samples = model.sample(_N_SAMPLES, random_state=0)
     if holds_sequences(samples):
         for name, rows in (("samples", samples), ("data", X)):
@@ -136,23 +160,24 @@ def _about_samples(model: Any, X: Any) -> Iterator[str]:
     yield _picture(
         "Moments",
         "Points near the diagonal mean that samples and data agree.",
-        comparisons.moments(model, X, samples),
+        comparisons.moments(model, X, samples, weights),
     )
     if not (holds_sequences(samples) or _is_images(model)):
+        yield _numbers_table(model, X, samples, weights)
         yield _picture(
             "Columns",
             "The data is blue and the samples are orange.",
-            comparisons.marginals(model, X, samples),
+            comparisons.marginals(model, X, samples, weights),
         )
     if min(np.shape(X)[0], model.n_features_in_) > 2:
         yield _picture(
             "Principal components",
             "The samples should cover the same clusters in the same shares.",
-            comparisons.principal_components(model, X, samples),
+            comparisons.principal_components(model, X, samples, weights),
         )
 
 
-def _sections(model: Any, X: Any, y: Any) -> Iterator[str]:
+def _sections(model: Any, X: Any, y: Any, weights: Any) -> Iterator[str]:
     types = model.column_types_
     counts = ", ".join(f"{count} {kind}" for kind, count in Counter(types.values()).items())
     yield _text(f"{type(model).__name__} report", "h1") + _text(f"Columns: {counts}.")
@@ -161,16 +186,20 @@ def _sections(model: Any, X: Any, y: Any) -> Iterator[str]:
     is_density = hasattr(model, "log_likelihood")
     if X is not None and is_density:
         yield _text("Likelihood", "h2") + _text(
-            " ".join(_likelihood_in_words(model.log_likelihood(X)))
+            " ".join(_likelihood_in_words(model.log_likelihood(X, weights)))
         )
-        items = "".join(_text(line, "li") for line in _diagnostics_in_words(model.diagnose(X)))
+        items = "".join(
+            _text(line, "li")
+            for line in _diagnostics_in_words(model.diagnose(X, sample_weight=weights))
+        )
         yield _text("Diagnostics", "h2") + f"<ul>{items}</ul>"
     elif X is not None and (y is not None or not hasattr(model, "predict")):
+        score = model.score(X, y, weights)
         yield _text("Score", "h2") + _text(
-            f"The {model.score_name.replace('_', ' ')} on these rows is {model.score(X, y):.4f}."
+            f"The {model.score_name.replace('_', ' ')} on these rows is {score:.4f}."
         )
     if is_density:
-        yield from _about_samples(model, X)
+        yield from _about_samples(model, X, weights)
     if hasattr(model, "couplings_"):
         yield _picture(
             "Couplings",
@@ -195,13 +224,15 @@ def _sections(model: Any, X: Any, y: Any) -> Iterator[str]:
         )
 
 
-def write_report(model: Any, path: FilePath, X: Any = None, y: Any = None) -> None:
+def write_report(
+    model: Any, path: FilePath, X: Any = None, y: Any = None, sample_weight: Any = None
+) -> None:
     """With rows `X`, the page also has their likelihood or score, and the diagnostics."""
     check_output(path)
     head = "<!doctype html><html lang='en'><meta charset='utf-8'>"
     head += "<meta name='viewport' content='width=device-width'>"
     page = f"{head}<title>boltzkit report</title><style>{_STYLE}</style>\n" + "\n".join(
-        _sections(model, X, y)
+        _sections(model, X, y, sample_weight)
     )
     with replacing(path) as temporary:
         temporary.write_text(page + "\n</html>\n", encoding="utf-8")

@@ -80,6 +80,17 @@ class Conditional:
         for _ in range(n_looks):
             yield gibbs.step(self.machine, chains, _SWEEPS_A_LOOK, first_side=1 - side).field
 
+    def looks(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Fields on the first layer and a state drawn from each, as [row, look, column or unit].
+
+        Look k comes from chain k % `N_CHAINS`. The states' given cells are meaningless.
+        """
+        fields = self.fields(rows, 0, -(-count // N_CHAINS))
+        field = torch.cat([x.unflatten(0, (-1, N_CHAINS)) for x in fields], 1)[:, :count]
+        counters = random.split(random.streams_of_rows(random.derive(self.seed), rows), count)
+        u = random.uniform(counters, self.machine.layers[0].size)
+        return field, self.machine.draw(0, field.flatten(0, 1), u).unflatten(0, (-1, count))
+
     def expect(self, rows: Tensor, side: int, statistic: Callable[[Tensor], Tensor]) -> Tensor:
         """The conditional mean of a function of one layer's mean features.
 
