@@ -196,7 +196,7 @@ def test_spins_are_learned_as_bits_are(model):
 
 
 def test_a_generative_classifier_draws_its_classes():
-    model = DBNClassifier((48, 96), fine_tune="wake_sleep", n_updates=600, random_state=0)
+    model = DBNClassifier((48, 96), fine_tune="wake_sleep", random_state=0)
     model.fit(TRAIN[:700], Y[:700], X_unlabeled=TRAIN[700:])
     assert model.score(TEST, Y[1400:]) > 0.88
     judge = LogisticRegression(max_iter=1000).fit(X, Y)

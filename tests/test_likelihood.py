@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp
 from scipy.stats import binom, multivariate_normal
 
-from boltzkit import DBM, DBN, RBM, BoltzmannMachine
+from boltzkit import DBM, DBN, RBM, BoltzmannMachine, DBNClassifier
 from boltzkit.likelihood import marginal, partition, pseudo
 from boltzkit.sampling import conditional
 from boltzkit.units import Binary
@@ -220,13 +220,15 @@ def test_deep_machine(sizes, monkeypatch):
     assert slack.mean() < 0.5
 
 
-def belief_net_law(model, rows):
+def belief_net_law(model, rows, label=None):
     """log p(row), summed over the first hidden layer, for a network of two."""
     (down,), top = model._net.down, Law.of(model._top.machine)
     weights, bias = down.weights.numpy(), down.bias.numpy()[: rows.shape[1]]
     hidden = np.array(list(itertools.product((0, 1), repeat=weights.shape[1])))
     on = expit(hidden @ weights.T + bias.astype(float))
     log_given = (rows == 1) @ np.log(on).T + (rows == 0) @ np.log1p(-on).T
+    if label is not None:
+        hidden = np.column_stack([hidden, np.full(len(hidden), label)])
     return logsumexp(log_given + top.log_probability(hidden), 1)
 
 
@@ -250,6 +252,19 @@ def test_belief_net_bound_and_wake_sleep():
     assert greedy.score(gappy) == pytest.approx(belief_net_law(greedy, gappy).mean(), abs=0.03)
     tuned = DBN(fine_tune="wake_sleep", n_fine_tune_updates=600, **settings).fit(X)
     assert belief_net_law(tuned, X).mean() > exact + 0.02
+
+
+@pytest.mark.parametrize("given", [{}, {0: 1}])
+def test_samples_of_a_class_follow_its_law(given):
+    X, y = digits()
+    model = DBNClassifier((3, 3), fine_tune="wake_sleep", n_updates=200, random_state=0)
+    model.fit(X[y < 3, 26:31], y[y < 3])
+    states = Law(["binary"] * 5, np.zeros((5, 5)), np.zeros(5))
+    p = np.exp(belief_net_law(model, states.states, label=2)) * states.matching(
+        [given.get(0, np.nan)]
+    )
+    samples = model.sample(10_000, given, random_state=0, n_sweeps=400, label=2)
+    assert states.p_value(samples, p / p.sum()) > FALSE_ALARM
 
 
 def test_belief_net_samples_follow_its_law():

@@ -22,6 +22,7 @@ import boltzkit
 from boltzkit import DBN, RBM, BoltzmannMachine
 from boltzkit.estimators import run
 from boltzkit.estimators.run import Run
+from boltzkit.learning import loop
 
 FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format_{n}" for n in (1, 2))
 
@@ -79,15 +80,32 @@ def test_a_loaded_model_does_not_follow_its_file(tmp_path):
     assert (model.partial_fit(np.eye(4)).weights_ != before).any()
 
 
-@pytest.mark.parametrize(("name", "key"), [("rbm", "ascent.weights"), ("classifier", "tensor0")])
-def test_a_format_1_checkpoint_still_resumes(name, key, tmp_path):
-    """Each was stopped eight updates before its end."""
-    stopped = boltzkit.load(shutil.copy(FORMAT_1 / f"{name}.checkpoint", tmp_path))
-    before = list(stopped._journal.states.values())[-1][0][key]
-    model = stopped.resume(*task(name))
-    after = model._machine.weights if name == "rbm" else model._network.weights[0]
+@pytest.mark.parametrize("name", ["rbm", "classifier"])
+def test_a_format_1_checkpoint_still_resumes(name, tmp_path, monkeypatch):
+    """Each was stopped eight updates before its end. Every tensor of every stage must carry on."""
+    stopped, (X, y) = (
+        boltzkit.load(shutil.copy(FORMAT_1 / f"{name}.checkpoint", tmp_path)),
+        task(name),
+    )
+    saved, train, starts = copy.deepcopy(stopped._journal.states), loop.train, []
+
+    def checking(stage, callbacks, done):
+        state = stage.learner.state()
+        for key, tensor in saved[stage.name][0].items():
+            np.testing.assert_array_equal(state[key], tensor, key)
+        starts.append(done)
+        train(stage, callbacks, done)
+
+    with monkeypatch.context() as patches:
+        patches.setattr(loop, "train", checking)
+        model = stopped.resume(X, y)
+    assert starts == [60] * (len(saved) - 1) + [52]
     assert model.history_["update"][-1] == 60
-    assert 0 < (after - before).norm() < 0.1 * before.norm()
+    # The same run, unbroken. A machine's chains now draw other numbers in its last updates.
+    unbroken = boltzkit.load(FORMAT_1 / f"{name}.safetensors")
+    assert model.score(X, y) == pytest.approx(unbroken.score(X, y), abs=0.15)
+    if name == "classifier":
+        np.testing.assert_allclose(outputs(model, X), outputs(unbroken, X), atol=1e-5)
 
 
 def test_a_new_process_needs_only_the_file(tmp_path):
