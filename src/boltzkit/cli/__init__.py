@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from . import fit, inspect, use
+from . import fit, impute, inspect, use
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
@@ -17,7 +17,7 @@ for command in (
     fit.fit,
     use.score,
     use.sample,
-    use.impute,
+    impute.impute,
     use.transform,
     use.predict,
     inspect.report,

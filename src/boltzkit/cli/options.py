@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import secrets
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +19,23 @@ Output = Annotated[Path, Option("--output", "-o", help="Its extension names the 
 Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
 Labels = Annotated[Path | None, Option(help="A file of targets, one for each row of DATA.")]
 
-Reader = Callable[[Path], Any]
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads a file with the reading options that the user gave."""
+
+    options: dict[str, Any]
+
+    def __call__(self, path: Path) -> Any:
+        from ..data.files import read
+
+        return read(path, **self.options)
+
+    def original(self, path: Path) -> Any:
+        """Return the data together with every cell as it stands in the file."""
+        from ..data.files.original import read_original
+
+        return read_original(path, **self.options)
 
 
 def _reading_options(
@@ -41,6 +59,9 @@ def _reading_options(
     text: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Read a column as text. Repeatable.")
     ] = None,
+    transpose: Annotated[
+        bool, Option("--transpose", help="Each column of the array is a case.")
+    ] = False,
 ) -> None:
     """Only the signature matters."""
 
@@ -52,11 +73,9 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_reader(**arguments: Any) -> None:
-        from ..data.files import read
-
         options = {name: arguments.pop(name) for name in shared}
         given = {name: value for name, value in options.items() if value not in (None, [])}
-        command(functools.partial(read, **given), **arguments)
+        command(Reader(given), **arguments)
 
     parameters = [*own, *shared.values()]
     with_reader.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -69,6 +88,11 @@ def check_table_output(output: Path, *inputs: Path) -> None:
 
     check_output(output, inputs)
     check_format(output)
+
+
+def chosen_seed(seed: int | None) -> int:
+    """Without a seed each run draws afresh, though a seeded model would repeat itself."""
+    return secrets.randbits(63) if seed is None else seed
 
 
 def pairs(option: str, items: list[str] | None) -> dict[str, str]:
@@ -87,6 +111,8 @@ def split_targets(X: Any, names: list[str]) -> tuple[Any, Any]:
     import numpy as np
     import pandas as pd
 
+    from ..data.containers import dense
+
     if X.ndim != 2:
         raise ValueError("An alignment has no target column. Give the targets with --labels.")
     columns = [str(x) for x in (X.columns if isinstance(X, pd.DataFrame) else range(X.shape[1]))]
@@ -95,22 +121,26 @@ def split_targets(X: Any, names: list[str]) -> tuple[Any, Any]:
     if isinstance(X, pd.DataFrame):
         return X.drop(columns=names), X[names]
     places = [int(name) for name in names]
-    return np.delete(X, places, 1), pd.DataFrame(X[:, places], columns=names)
+    others = np.delete(np.arange(X.shape[1]), places)
+    return X[:, others], pd.DataFrame(dense(X[:, places]), columns=names)
 
 
 def read_labels(path: Path) -> Any:
     import pandas as pd
 
+    from ..data.containers import dense
     from ..data.files import read
 
     labels = read(path)
-    return labels if isinstance(labels, pd.DataFrame) else pd.DataFrame(labels).add_prefix("y")
+    return (
+        labels if isinstance(labels, pd.DataFrame) else pd.DataFrame(dense(labels)).add_prefix("y")
+    )
 
 
 def labelled_rows(X: Any, y: Any) -> tuple[Any, Any]:
     """Without the rows that lack a target. One target becomes a series."""
     known = y.notna().all(axis=1).to_numpy()
-    if len(y) == len(X) and not known.all():
+    if len(y) == X.shape[0] and not known.all():
         warnings.warn(f"{(~known).sum()} rows have no target, and are left out.", stacklevel=1)
         X, y = X[known], y[known]
     return X, y.squeeze(axis=1)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import secrets
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +19,7 @@ from .options import (
     Reader,
     Seed,
     check_table_output,
+    chosen_seed,
     features_and_targets,
     pairs,
     reads_data,
@@ -46,15 +46,22 @@ def score(
     data: DataPath,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     labels: Labels = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="ROWS", help="Also write each row's score.")
+    ] = None,
 ) -> None:
     """Print the mean log-likelihood of the rows, or a predictor's accuracy or R².
 
     \b
-    Example:
+    Examples:
       boltzkit score penguins.safetensors new.csv --json
+      boltzkit score penguins.safetensors new.csv -o scores.csv
     """
+    if output is not None:
+        check_table_output(output, *(path for path in (model_path, data, labels) if path))
     model = boltzkit.load(model_path)
-    X, y = rows_to_score(model, read(data), labels)
+    table = read(data) if output is None else _write_scores(model, read.original(data), output)
+    X, y = rows_to_score(model, table, labels)
     if hasattr(model, "log_likelihood"):
         estimate = model.log_likelihood(X)
         figures = asdict(estimate)
@@ -76,6 +83,38 @@ def score(
     print(json.dumps(finite) if as_json else words)
 
 
+def _write_scores(model: Any, original: Any, output: Path) -> Any:
+    """Write each row's score beside its name, and return the rows."""
+    if hasattr(model, "predict"):
+        raise ValueError(
+            f"A {type(model).__name__} has no score for a single row. Leave out -o, or use "
+            "`boltzkit predict`."
+        )
+    X = original.data
+    is_density = hasattr(model, "score_samples")
+    scores = model.score_samples(X) if is_density else -model.reconstruction_error(X)
+    boltzkit.write(_row_names(model, original).assign(score=scores), output)
+    return X
+
+
+def _row_names(model: Any, original: Any) -> Any:
+    """Return the column that best tells the rows apart, of those that the model leaves out."""
+    import pandas as pd
+
+    n_rows, schema = original.data.shape[0], model._schema
+    modelled = {str(column.name) for column in schema.modelled}
+    keys = {"", *(str(x.name) for x in schema.columns if x.reason.startswith("identifiers"))}
+    names, best = pd.DataFrame({"row": range(1, n_rows + 1)}), (0, False)
+    for name, cells in original.labels().items():
+        if name in modelled or cells.dtype.kind == "f" or cells.isna().any():
+            continue
+        n_distinct = cells.astype(str).nunique()
+        if (name in keys or n_distinct == n_rows) and (n_distinct, name in keys) > best:
+            best = n_distinct, name in keys
+            names = cells.to_frame("row" if name in ("", "score") else name)
+    return names
+
+
 def sample(
     model_path: ModelPath,
     output: Output,
@@ -95,36 +134,13 @@ def sample(
     is_picture = output.suffix.lower() == ".png"
     check_output(output, [model_path]) if is_picture else check_table_output(output, model_path)
     model = _load_for("sample", model_path, "Fit an rbm, bm, dbn or dbm.")
-    rows = model.sample(
-        n, pairs("--given", given), temperature, secrets.randbits(63) if seed is None else seed
-    )
+    rows = model.sample(n, pairs("--given", given), temperature, chosen_seed(seed))
     if is_picture:
         from ..plots import image_grid
 
         save_picture(image_grid(rows), output)
     else:
         boltzkit.write(rows, output)
-
-
-@reads_data
-def impute(
-    read: Reader,
-    model_path: ModelPath,
-    data: DataPath,
-    output: Output,
-    draw: Annotated[
-        bool, Option("--draw", help="Fill by a random draw, not the best guess.")
-    ] = False,
-) -> None:
-    """Fill the missing cells, and change no others.
-
-    \b
-    Example:
-      boltzkit impute penguins.safetensors penguins.csv -o filled.csv
-    """
-    check_table_output(output, model_path, data)
-    model, X = boltzkit.load(model_path), read(data)
-    boltzkit.write(model.impute(X, 1)[0] if draw else model.impute(X), output)
 
 
 @reads_data

@@ -47,17 +47,31 @@ def read_stockholm(path: Path, options: Options) -> np.ndarray:
     return _alignment(records, ["".join(record.parts) for record in records], options)
 
 
-def encode_fasta(data: Data, name: str) -> bytes:
-    return "".join(f">sequence_{i}\n{s}\n" for i, s in enumerate(_sequences(data), 1)).encode()
+def sequence_names(path: Path, options: Options, format_name: str) -> list[str]:
+    records = _stockholm_records if format_name == "stockholm" else _fasta_records
+    return [record.name for record in records(read_text(path, options.encoding))]
+
+
+def encode_fasta(data: Data, name: str, names: list[str] | None = None) -> bytes:
+    return "".join(f">{title}\n{s}\n" for title, s in _named(data, names)).encode()
 
 
 # With no insert states, A2M is upper-case FASTA.
 encode_a2m = encode_fasta
 
 
-def encode_stockholm(data: Data, name: str) -> bytes:
-    rows = "".join(f"sequence_{i:<9} {s}\n" for i, s in enumerate(_sequences(data), 1))
+def encode_stockholm(data: Data, name: str, names: list[str] | None = None) -> bytes:
+    words = ["_".join(title.split()) for title in names or ()]
+    if len(set(words) - {""}) < len(words):  # Stockholm would join the rows of one name.
+        raise ValueError("Stockholm needs a different name for each sequence. Write to .fasta.")
+    rows = "".join(f"{word:<18} {s}\n" for word, s in _named(data, words))
     return f"# STOCKHOLM 1.0\n{rows}//\n".encode()
+
+
+def _named(data: Data, names: list[str] | None) -> list[tuple[str, str]]:
+    sequences = _sequences(data)
+    numbered = (f"sequence_{i + 1}" for i in range(len(sequences)))
+    return list(zip(names or numbered, sequences, strict=True))
 
 
 def _fasta_records(text: str) -> list[_Record]:

@@ -16,13 +16,15 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from boltzkit.data.files.layout import Grid, Row, find_layout, grid_of_rows
+from boltzkit.data.files.limits import check_size, size_limit
 from boltzkit.data.files.options import Options, pick
-from boltzkit.data.files.streams import parsing
+from boltzkit.data.files.streams import parsing, unpacked_size
 from boltzkit.data.files.tables import as_table
 from boltzkit.data.files.values import Data, as_frame, is_bare
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 1_048_575, 16_384, 32_767
 _EXACT_INTEGERS = 10**15  # Excel keeps 15 digits, so a longer integer is stored as text.
+_BYTES_A_CELL, _FIX = 16, "delete any stray cells, or save the sheet as .csv"
 _TIMES = datetime.datetime, datetime.date, datetime.time, datetime.timedelta
 
 
@@ -36,6 +38,8 @@ def split_excel(path: Path, options: Options) -> tuple[Grid, np.ndarray]:
     sheets = _load(path, computed=False)
     name = pick(list(sheets), options.sheet, "sheet")
     cells = sheets[name]
+    width = max(map(len, cells))
+    check_size(_BYTES_A_CELL * len(cells) * width, path, _FIX)
     if formulas := [cell for row in cells for cell in row if cell.data_type == "f"]:
         cells = _load(path, computed=True).get(name, [])
         # A formula that gives empty text has no value either, but it has a type.
@@ -48,7 +52,6 @@ def split_excel(path: Path, options: Options) -> tuple[Grid, np.ndarray]:
     # Numbers that are stored as such must never be taken for "1.234", a thousand and more.
     if any(isinstance(cell.value, float) for row in cells for cell in row):
         options = replace(options, decimal=options.decimal or ".")
-    width = max(map(len, cells))
     values = np.array([[x.value for x in row] + [None] * (width - len(row)) for row in cells], "O")
     rows = [
         Row(line, [cell_text(value, options.decimal) for value in row])
@@ -70,11 +73,12 @@ def encode_rows(above: Sequence[Sequence[Any]], frame: pd.DataFrame) -> bytes:
         raise ValueError(f"A table of shape {frame.shape} is too large for Excel. Write to .csv.")
     below = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
     rows = [[_storable(value) for value in row] for row in [*above, *below]]
+    lacks_edge = all(row[-1] is None for row in rows)
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("data")
     for row in rows:
         # Blank cells at the edge of a table would not count as part of it.
-        if row[-1] is None and (not above or all(value is None for value in row)):
+        if row[-1] is None and (lacks_edge or all(value is None for value in row)):
             row[-1] = "NA"
         sheet.append([_cell(sheet, value) for value in row])
     book.save(buffer := io.BytesIO())
@@ -83,14 +87,20 @@ def encode_rows(above: Sequence[Sequence[Any]], frame: pd.DataFrame) -> bytes:
 
 def _load(path: Path, computed: bool) -> dict[str, list[Any]]:
     """Return the cells of each sheet that has any."""
-    sheets = {}
+    sheets, limit = {}, size_limit(path)
+    check_size(unpacked_size(path, "Excel"), path, _FIX)
     with path.open("rb") as file, parsing("Excel"), warnings.catch_warnings():
         # openpyxl warns of styles and extensions that it would lose on saving.
         warnings.simplefilter("ignore", UserWarning)
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=computed).worksheets:
             # Some programs store a wrong size, which would cut the table.
             sheet.reset_dimensions()
-            cells = list(sheet.iter_rows())
+            cells, width = [], 0
+            for row in sheet.iter_rows():
+                cells.append(row)
+                # One stray cell far from the table makes a huge grid of a tiny file.
+                if _BYTES_A_CELL * len(cells) * (width := max(width, len(row))) > limit:
+                    break
             if any(cell.value is not None for row in cells for cell in row):
                 sheets[sheet.title] = cells
     return sheets
@@ -119,7 +129,7 @@ def _storable(value: Any) -> Any:
     text = str(value)
     if ILLEGAL_CHARACTERS_RE.search(text) or len(text) > _LONGEST_TEXT:
         raise ValueError(f"Excel cannot hold the text {text[:40]!r}. Write to .csv instead.")
-    return text
+    return text or None
 
 
 def _cell(sheet: Any, value: Any) -> Any:

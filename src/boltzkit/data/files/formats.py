@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -48,7 +48,7 @@ _FORMATS = (
     Format("parquet", "parquet", r"\.(parquet|pq)", False, ("parquet", "pyarrow")),
     Format("npy", "arrays", r"\.npy", compressible=False),
     Format("npz", "arrays", r"\.npz", compressible=False),
-    Format("mat", "arrays", r"\.mat", compressible=False),
+    Format("mat", "matlab", r"\.mat", compressible=False),
     Format("idx", "idx", r"[-.]ubyte|\.idx\d?"),
     Format("fasta", "alignments", r"\.(fasta|fa|faa|fna|fas|afa|mfa)"),
     Format("a2m", "alignments", r"\.a[23]m"),
@@ -69,6 +69,7 @@ def read(
     skip_rows: int | None = None,
     missing: Sequence[str] = (),
     text: Sequence[str | int] = (),
+    transpose: bool = False,
 ) -> Data:
     """Read a table, an array or an alignment.
 
@@ -93,50 +94,76 @@ def read(
     missing
         More cell values that mean "missing", such as "-999".
     text
-        Columns to keep as text, exactly as they are spelled.
+        Columns to keep as text, exactly as they are spelled. Only their empty cells, and the
+        values in `missing`, are gaps.
+    transpose
+        Whether a NumPy or MATLAB array has a case in each column, and not in each row.
 
     Returns
     -------
     A 2-D array for array formats and for tables of numbers without a header, a data frame for
-    other tables, and a 1-D array of equally long strings for alignments.
+    other tables, and a 1-D array of equally long strings for alignments. A sparse matrix of
+    over ten million cells stays sparse.
 
     Raises
     ------
     ValueError
-        If the file is damaged, or can be read in two ways. The message names the fix.
+        If the file is damaged, can be read in two ways, or expands beyond the limit.
+        The message names the fix.
     """
-    path = Path(path)
+    settings = {
+        "ignore": _listed(ignore),
+        "array": array,
+        "sheet": sheet,
+        "delimiter": delimiter,
+        "decimal": decimal,
+        "encoding": encoding,
+        "header": header,
+        "skip_rows": skip_rows,
+        "missing": [str(value) for value in _listed(missing)],
+        "text": _listed(text),
+        "transpose": transpose,
+    }
+    with reading(Path(path), settings) as (found, options):
+        return found.function("read")(Path(path), options)
+
+
+@contextmanager
+def reading(path: Path, settings: dict[str, Any]) -> Iterator[tuple[Format, Options]]:
+    """Yield a file's format and the checked options. Errors in the block get the file's name."""
     # A missing or unreadable file gets the system's own error, whatever its format.
     path.open("rb").close()
     with _naming(path):
-        options = Options(
-            ignore=_listed(ignore),
-            array=array,
-            sheet=sheet,
-            delimiter=delimiter,
-            decimal=decimal,
-            encoding=encoding,
-            header=header,
-            skip_rows=skip_rows,
-            missing=[str(value) for value in _listed(missing)],
-            text=_listed(text),
-        )
-        default = None if delimiter is None else _TEXT
+        options = Options(**settings)
+        default = None if options.delimiter is None else _TEXT
         found = _format(path, streams.content_name(path), default)
-        if (options.missing or skip_rows) and found.module not in ("delimited", "excel"):
+        if (options.missing or options.skip_rows) and found.module not in ("delimited", "excel"):
             raise ValueError("The options 'missing' and 'skip_rows' suit text and Excel only.")
-        return found.function("read")(path, options)
+        if options.transpose and found.module not in ("arrays", "matlab"):
+            raise ValueError("The option 'transpose' suits .npy, .npz and .mat only.")
+        yield found, options
 
 
 def write(data: Any, path: str | os.PathLike[str]) -> None:
     """Write a data frame, an array or an alignment. On failure, the previous file stays whole."""
     from boltzkit.data.files.values import as_data
 
-    path = Path(path)
+    write_encoded(lambda found, name: found.function("encode")(as_data(data), name), Path(path))
+
+
+def write_encoded(encode: Callable[[Format, str], bytes], path: Path) -> None:
+    """Write what `encode` returns for the file's format and its name without compression."""
     name = streams.plain_name(path)
     with replacing(path) as temporary, _naming(path):
-        content = _format(path, name).function("encode")(as_data(data), name)
-        streams.write_bytes(content, temporary, path)
+        streams.write_bytes(encode(_format(path, name), name), temporary, path)
+
+
+def format_ending(path: Path) -> str:
+    """Return the end of a file's name that gives its format and compression, such as .csv.gz."""
+    name = streams.plain_name(path)
+    with _naming(path):
+        stem = re.sub(f"({_format(path, name).ending})$", "", name, flags=re.IGNORECASE)
+    return path.name.removeprefix(stem)
 
 
 def check_format(path: str | os.PathLike[str]) -> None:

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Options:
-    ignore: Sequence[str | int]
-    array: str | None
-    sheet: str | None
-    delimiter: str | None
-    decimal: str | None
-    encoding: str
-    header: bool | None
-    skip_rows: int | None
-    missing: Sequence[str]
-    text: Sequence[str | int]
+    ignore: Sequence[str | int] = ()
+    array: str | None = None
+    sheet: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    header: bool | None = None
+    skip_rows: int | None = None
+    missing: Sequence[str] = ()
+    text: Sequence[str | int] = ()
+    transpose: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -7,10 +7,13 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from boltzkit.data.files.limits import check_size, size_limit
+
+_BYTES_AT_ONCE, _FIX = 2**20, "unpack it first"
 _MODULES: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 
 
@@ -48,17 +51,29 @@ def parsing(kind: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
-    suffix, raw = path.suffix.lower(), path.read_bytes()
-    if suffix in _MODULES:
+    if not is_compressed(path):
+        return path.read_bytes()
+    suffix, limit, content = path.suffix.lower(), size_limit(path), io.BytesIO()
+    with ExitStack() as stack:
+        if suffix == ".zip":
+            with parsing("zip"):
+                archive = stack.enter_context(zipfile.ZipFile(path))
+            member = archive.getinfo(_only_member(archive.namelist()))
+            check_size(member.file_size, path, _FIX)
         with parsing(suffix):
-            return _MODULES[suffix].decompress(raw)
-    if suffix == ".zip":
-        with parsing("zip"):
-            archive = zipfile.ZipFile(io.BytesIO(raw))
-        member = _only_member(archive.namelist())
-        with parsing("zip"):
-            return archive.read(member)
-    return raw
+            opened = archive.open(member) if suffix == ".zip" else _MODULES[suffix].open(path)
+            stream = stack.enter_context(opened)
+            while content.tell() <= limit and (part := stream.read(_BYTES_AT_ONCE)):
+                content.write(part)
+    check_size(content.tell(), path, _FIX)
+    return content.getvalue()
+
+
+def unpacked_size(path: Path, kind: str, stem: str | None = None) -> int:
+    """Return the size of the files in a zip archive, or of the NumPy array named `stem`."""
+    with parsing(kind), zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+    return sum(x.file_size for x in members if stem in (None, x.filename.removesuffix(".npy")))
 
 
 def read_text(path: Path, encoding: str) -> str:

@@ -22,19 +22,17 @@ def encode_text_table(data: Data, name: str) -> bytes:
     return encode_rows([] if is_bare(frame) else [list(frame.columns)], frame, name)
 
 
-def usual_delimiter(name: str) -> str:
-    return _DELIMITERS.get(Path(name).suffix.lower(), ",")
-
-
 def encode_rows(
     above: Sequence[Sequence[str]],
     frame: pd.DataFrame,
     name: str,
     delimiter: str | None = None,
     guard: Callable[[str], str] = guarded,
+    gap: str = "NA",
 ) -> bytes:
     """Return the rows `above`, such as a header, and then the frame's. `name` is the file's."""
-    delimiter, width = delimiter or usual_delimiter(name), frame.shape[1]
+    delimiter = delimiter or _DELIMITERS.get(Path(name).suffix.lower(), ",")
+    width = frame.shape[1]
     # Quotes keep any mark inside a cell from being taken for the delimiter.
     spaces_may_split = width == 1 or not name.lower().endswith((".csv", ".tsv"))
     risky = re.compile(f'["\r\n{MARKS}{re.escape(delimiter)}{" " if spaces_may_split else ""}]')
@@ -50,7 +48,7 @@ def encode_rows(
     frame = frame.set_axis(range(width), axis=1)
     for i, dtype in enumerate(list(frame.dtypes)):
         if dtype.kind not in "iuf":
-            frame[i] = _each_spelled(frame[i], spelled)
+            frame[i] = _each_spelled(frame[i], spelled, gap)
         elif dtype.kind == "f" and dtype.itemsize < 8:  # As doubles, they would gain false digits.
             numbers = frame[i].to_numpy(f"f{dtype.itemsize}", na_value=np.nan)
             frame[i] = pd.Series(numbers.astype(str), frame.index, object).mask(np.isnan(numbers))
@@ -59,13 +57,15 @@ def encode_rows(
     for top in range(0, len(frame), _ROWS_AT_ONCE):
         part = frame.iloc[top : top + _ROWS_AT_ONCE]
         is_uniform = len(set(part.dtypes)) == 1 and not part.isna().to_numpy().any()
-        rows = part.to_numpy() if is_uniform else part.to_numpy(object, na_value="NA")
+        rows = part.to_numpy() if is_uniform else part.to_numpy(object, na_value=spelled(gap))
         lines += [(line % tuple(row.tolist())).encode() for row in rows]
     return b"".join(lines)
 
 
-def _each_spelled(column: pd.Series, spelled: Callable[[Any], str]) -> pd.Series:
+def _each_spelled(column: pd.Series, spelled: Callable[[Any], str], gap: str) -> pd.Series:
     if column.dtype == object:  # Else 1, 1.0 and True would count as one value.
         column = column.map(str, na_action="ignore")
     codes, values = pd.factorize(column)
-    return pd.Series(np.array([*map(spelled, values), "NA"], object)[codes], column.index, object)
+    return pd.Series(
+        np.array([*map(spelled, values), spelled(gap)], object)[codes], column.index, object
+    )

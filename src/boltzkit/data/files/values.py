@@ -1,19 +1,26 @@
 """The three kinds of value that files hold, and the conversions between them."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from boltzkit.data.files.options import Options, kept_columns, numbered
 
-Data: TypeAlias = np.ndarray | pd.DataFrame
+Data: TypeAlias = np.ndarray | pd.DataFrame | scipy.sparse.csr_array
+
+MOST_DENSE_CELLS = 10**7  # A larger sparse matrix stays sparse.
+_MOST_WRITTEN_CELLS = 2**28  # Of a sparse matrix, in a format that holds every zero.
 
 
 def as_data(data: Any) -> Data:
-    """Return a data frame, a 2-D array of numbers or a 1-D array of sequences."""
+    """Return a data frame, a matrix of numbers or a 1-D array of sequences."""
     if isinstance(data, pd.DataFrame | pd.Series):
         data = pd.DataFrame(data).rename(columns=str)
+    elif scipy.sparse.issparse(data) and math.prod(data.shape) > MOST_DENSE_CELLS:
+        return scipy.sparse.csr_array(data)
     else:
         data = data.toarray() if hasattr(data, "toarray") else np.asarray(data)
         if data.dtype.kind in "biuf" and data.ndim:
@@ -31,8 +38,18 @@ def as_data(data: Any) -> Data:
     return data
 
 
-def as_rows(array: np.ndarray) -> np.ndarray:
+def dense_if_small(matrix: Any) -> Data:
+    if math.prod(matrix.shape) <= MOST_DENSE_CELLS:
+        return matrix.toarray(order="C")
+    matrix = scipy.sparse.csr_array(matrix)
+    matrix.sum_duplicates()
+    return matrix
+
+
+def as_rows(array: Any) -> Any:
     """Flatten all axes but the first."""
+    if scipy.sparse.issparse(array):
+        return array
     if array.ndim == 0 or array.size == 0:
         raise ValueError(f"The array has shape {array.shape}, so it holds no rows.")
     return array.reshape(len(array), -1)
@@ -42,12 +59,18 @@ def as_frame(data: Data) -> pd.DataFrame:
     """Number the columns of an array, or the sites of an alignment."""
     if isinstance(data, pd.DataFrame):
         return data
-    if data.ndim == 1:
-        data = _letters(data)
+    data = _letters(data) if data.ndim == 1 else as_numbers(data)
     return pd.DataFrame(data.view(np.uint8) if data.dtype == bool else data).rename(columns=str)
 
 
-def as_numbers(data: Data) -> np.ndarray:
+def as_numbers(data: Any) -> np.ndarray:
+    if scipy.sparse.issparse(data):
+        if math.prod(data.shape) > _MOST_WRITTEN_CELLS:
+            raise ValueError(
+                f"A sparse matrix of shape {data.shape} is too large for this format. "
+                "Write to .npz or .mat."
+            )
+        return data.toarray()
     if isinstance(data, np.ndarray):
         if data.ndim == 1:
             raise ValueError("This format holds numbers only. Write sequences to .fasta or .csv.")
@@ -105,14 +128,15 @@ def compact(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array)
 
 
-def without_ignored(array: np.ndarray, options: Options) -> np.ndarray:
+def without_ignored(array: Any, options: Options) -> Any:
     """Drop columns of an array, or sites of an alignment."""
     if not options.ignore:
         # Indexing would load a memory-mapped array.
         return array
     if array.ndim == 1:
         return np.array(["".join(row) for row in without_ignored(_letters(array), options)])
-    return array.take(kept_columns(numbered(array.shape[1]), options), axis=1)
+    kept = kept_columns(numbered(array.shape[1]), options)
+    return array[:, kept] if scipy.sparse.issparse(array) else array.take(kept, axis=1)
 
 
 def _letters(sequences: np.ndarray) -> np.ndarray:
