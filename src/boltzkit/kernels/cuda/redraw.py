@@ -110,12 +110,13 @@ def redraw(
                 field = hot + beta * (field - hot)
             units = first_unit + first // ROOM + tl.arange(0, COLUMNS // ROOM)
             u = uniforms(tl.load(counters + chains), sweep, units)
-            movable, old = (owners < n_units)[None, :], 0.0
+            # A factor of 0 or 1, since Triton 3.9 fails to compile a mask that reaches a product.
+            movable, old = (owners < n_units).to(tl.float32)[None, :], 0.0
             if free is not None:
-                movable &= tl.load(free + places) != 0
+                movable *= tl.load(free + places).to(tl.float32)
             if IN_TURN or free is not None:
                 old = tl.load(features + places).to(tl.float32)
-            new = tl.where(movable, _draw(field, u, n_states, KIND, ROOM), old)
+            new = old + movable * (_draw(field, u, n_states, KIND, ROOM) - old)
             if IN_TURN and COLUMNS > ROOM:
                 # A unit must see the new states of the earlier ones in its tile. Drawing again
                 # until nothing changes gives just that, and takes few rounds, since few flip.
@@ -128,7 +129,7 @@ def redraw(
                         change = (new - old).to(tl.float16)
                         shift = tl.dot(change, rest, tl.dot(change, within)) * weight_scale(largest)
                         drawn = _draw(field + beta * shift, u, n_states, KIND, ROOM)
-                        drawn = tl.where(movable, drawn, old)
+                        drawn = old + movable * (drawn - old)
                         unsettled, new = _differ(drawn, new), drawn
             if IN_TURN:  # The program's threads read each other's features.
                 tl.debug_barrier()
