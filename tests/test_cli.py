@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import struct
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from examples import digits, people, with_gaps
 
 import boltzkit
@@ -174,6 +176,26 @@ def test_a_mistake_is_one_line(run, line, cause):
     message = run(line, status=1)
     assert message.count("\n") == 1
     assert cause in message
+
+
+def test_names_are_printed_on_an_ascii_terminal(run):
+    boltzkit.RBM(2, n_updates=1).fit(pd.DataFrame({"Größe": [0, 1, 1]})).save("model")
+    command = [sys.executable, "-m", "boltzkit", "info", "model"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"Gr\xf6\xdfe: " in printed
+
+
+def test_commands_keep_a_large_matrix_sparse(run, monkeypatch):
+    scipy.sparse.save_npz("bits.npz", scipy.sparse.csr_array(np.load("bits.npy").astype(float)))
+    monkeypatch.setattr("boltzkit.data.files.values.MOST_DENSE_CELLS", 0)
+    assert scipy.sparse.issparse(boltzkit.read("bits.npz"))
+    for options, command in (("", "score"), ("--target 20 --fine-tune-updates 5", "predict")):
+        run(f"fit bits.npz -o model --hidden 4 {options} {QUICK}")
+        run(f"{command} model bits.npz -o sparse.csv")
+        run(f"{command} model bits.npy -o dense.csv")
+        pd.testing.assert_frame_equal(pd.read_csv("sparse.csv"), pd.read_csv("dense.csv"))
+        run("transform model bits.npz -o features.npy")
+        run("report model bits.npz -o report.html")
 
 
 def test_a_usage_error_is_one_line(run):

@@ -102,6 +102,17 @@ def test_an_older_output_is_no_run_to_resume(capsys):
     assert Path("model").read_bytes() == before
 
 
+@pytest.mark.parametrize("records_its_data", [True, False])
+def test_a_finished_checkpoint_is_not_passed_off_for_other_data(records_its_data, capsys):
+    model = boltzkit.RBM(4, n_updates=5, checkpoint="run" if records_its_data else None)
+    model.fit(np.load("bits.npy")).save("model.checkpoint")
+    np.save("other.npy", digits()[0][100:200])
+    assert cli.run(["fit", "other.npy", "-o", "model", "--resume"]) == 1
+    assert ("other data" if records_its_data else "rename it") in capsys.readouterr().err
+    assert not Path("model").exists()
+    assert cli.run([*FIT, "model", "--resume"]) == (0 if records_its_data else 1)
+
+
 def test_torchrun_asks_for_a_shared_fit_that_the_model_does_not_keep(monkeypatch):
     asked, fit = [], boltzkit.RBM.fit
 

@@ -101,6 +101,7 @@ def test_column_numbers_above_bits_are_a_header(load):
     [
         ("007 012 130", None),
         ("AA Aa aa Aa", None),
+        (" ".join(f"{day}.11.2007" for day in range(10, 25)), None),
         ("AaBb AABB aabb", None),
         ("A a A", None),
         ("None some - None", None),

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import io
 import sys
 import warnings
 from typing import Annotated, Any
@@ -75,6 +76,8 @@ def main() -> None:
     # The libraries make many lasting objects. Searching those for cycles, while they load and
     # again at exit, would slow every short command.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a letter of some name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run()
     gc.freeze()
     sys.exit(status)

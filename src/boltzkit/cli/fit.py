@@ -127,7 +127,7 @@ def fit(
         X, y = labelled_rows(X, y)
 
     if resume:
-        estimator = boltzkit.load(checkpoint, "cpu")
+        estimator = _stopped_run(checkpoint, output)
     else:
         given = {
             "n_updates": updates, "random_state": seed, "hidden": hidden_type,
@@ -148,6 +148,17 @@ def fit(
             estimator.set_params(checkpoint=None, verbose=False, distributed=False).save(output)
             checkpoint.unlink(missing_ok=True)
             print(f"Wrote {output}")
+
+
+def _stopped_run(checkpoint: Path, output: Path) -> Any:
+    """Load a checkpoint. `resume` then checks the data, if the file says what it was."""
+    estimator = boltzkit.load(checkpoint, "cpu")
+    if estimator.__sklearn_is_fitted__() and not estimator._fingerprint:
+        raise ValueError(
+            f"{checkpoint} holds a finished model that does not record its data. If it is the "
+            f"one you want, rename it to {output}. If not, delete it and leave out --resume."
+        )
+    return estimator
 
 
 def _task_for(y: Any) -> Task:

@@ -20,8 +20,10 @@ MISSING_NUMBER = MISSING | {"-", "--", "\u2013", "\u2014", ".", "na", "n.a.", "N
 FEWEST_MEASUREMENTS = 5  # Fewer distinct numbers may be categories.
 
 _CODE = re.compile(r"0\d+|[-+]?\d{19,}")
-# Numbers with a unit or a currency, or with an accountant's minus.
-_AMOUNT = re.compile(r"\(?-?[$€£]? ?\d[\d.,]*+(?:[-)]| ?[%$€£]| [^\d\s]{1,4}|[mck]?[mg])?")
+# Numbers with a unit or a currency, or with an accountant's minus, but no date such as 1.2.2020.
+_AMOUNT = re.compile(
+    r"(?!\d+\.\d\d?\.\d)\(?-?[$€£]? ?\d[\d.,]*+(?:[-)]| ?[%$€£]| [^\d\s]{1,4}|[mck]?[mg])?"
+)
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1+ ?)+")
 _LETTER_ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 

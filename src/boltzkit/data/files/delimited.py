@@ -18,6 +18,7 @@ from boltzkit.data.files.tables import as_table
 from boltzkit.data.files.values import Data
 
 _TOP_CHARACTERS = 30_000  # These follow the top rows, which are little of a narrow table.
+_LONGEST_TITLE_LINE, _TOP_ROWS_IF_WIDE = 900, 60  # A wide table with no title needs few rows.
 # Asking for such a column as text at once saves a second reading.
 _CODE_OR_BOOLEAN = re.compile(r" *(0\d+|true|false)", re.IGNORECASE)
 # Beside such a number, a point in another column may mark thousands.
@@ -38,7 +39,8 @@ def split_text_table(path: Path, options: Options, verbatim: bool) -> Grid:
     delimiter, n_skipped = find_dialect(text, Path(content_name(path)).suffix.lower(), options)
     options, line = replace(options, delimiter=delimiter), n_skipped + 1
     text, mark = parser.prepared(text[line_start(text, n_skipped) :], delimiter, line)
-    end = line_start(text, 1, line_start(text, TOP_ROWS) + _TOP_CHARACTERS)
+    n_top = TOP_ROWS if text.find("\n") < _LONGEST_TITLE_LINE else _TOP_ROWS_IF_WIDE
+    end = line_start(text, 1, line_start(text, n_top) + _TOP_CHARACTERS)
     try:
         top = parser.split_rows(text[:end], mark, line)
     except pd.errors.ParserError:  # The top ended inside a quoted cell.

@@ -124,7 +124,7 @@ def _holds_units(row: Row, below: Layout, options: Options) -> bool:
     if others and len(units) > 1:
         raise ValueError(
             f"Line {row.line} may hold units or data: it has {listing(units)} above numbers. "
-            "Remove the line, or add these values to the option 'missing'."
+            "If it holds units, remove it. If it is data, add these to the option 'missing'."
         )
     # A lone word above a few distinct numbers may be a category, as in "many", 1, 2, 3.
     return not others and (len(units) > 1 or is_measured or any(map(_IN_BRACKETS.fullmatch, units)))

@@ -45,7 +45,7 @@ def prepared(text: str, delimiter: str, line: int) -> tuple[str, str]:
 
 def _has_tidy_quotes(text: str, delimiter: str) -> bool:
     """Whether quotes come in pairs, and each pair has the edge of a cell on both sides."""
-    codes = np.frombuffer(f"\n{text}".encode(), np.uint8)
+    codes = np.frombuffer(text.encode(), np.uint8)  # Before the first comes the last, a newline.
     quotes = np.flatnonzero(codes == ord('"'))
     outside = codes[quotes[::2] - 1].tobytes() + codes[quotes[1::2] + 1].tobytes()
     return len(quotes) % 2 == 0 and not outside.translate(None, f'\n"{delimiter}'.encode())
