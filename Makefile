@@ -23,7 +23,7 @@ test-newest: .venv-newest/ready
 # On a machine with a GPU. DATA is the benchmarks' data folder.
 gpu: $(READY)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU.'"
-	$(BIN)/pytest tests/gpu
+	$(BIN)/pytest tests/backends/cuda
 	$(BIN)/pip install --quiet --constraint constraints.txt rbms learnergy
 	$(BIN)/python benchmarks/gpu.py $(DATA)
 

@@ -1,31 +1,21 @@
 """Deep networks on MNIST."""
 
-from typing import ClassVar
-
 import numpy as np
 from common import arguments, density_set, mnist, timed
 
 from boltzkit import DBM, DBN, DBNAutoencoder, DBNClassifier
 
 
-class Watched(DBNClassifier):
-    """Keeps its greedy network, so that one run gives the figures before and after wake-sleep."""
-
-    greedy: ClassVar[list] = []
-
-    def _wake_sleep(self, net, top, *rest):
-        self.greedy[:] = net, top
-        return super()._wake_sleep(net, top, *rest)
-
-
 def error(options, fine_tune):
     X, y, X_test, y_test = mnist(options.data, options.validation)
-    model = Watched((500, 500, 2000), fine_tune=fine_tune, **options.parameters).fit(X, y)
-    result = f"{100 * (1 - model.score(X_test, y_test)):.2f}% error"
-    if fine_tune == "wake_sleep":
-        model._adopt_net(*model.greedy)
-        result += f", {100 * (1 - model.score(X_test, y_test)):.2f}% before wake-sleep"
-    return result
+
+    def percent(**more):
+        model = DBNClassifier((500, 500, 2000), fine_tune=fine_tune, **options.parameters | more)
+        return f"{100 * (1 - model.fit(X, y).score(X_test, y_test)):.2f}%"
+
+    if fine_tune != "wake_sleep":
+        return f"{percent()} error"
+    return f"{percent()} error, {percent(n_fine_tune_updates=0)} before wake-sleep"
 
 
 def autoencoder(options):

@@ -12,7 +12,7 @@ import torch
 from common import arguments, density_set, report, timed, trained_parameters
 
 from boltzkit import RBM
-from boltzkit.kernels import random
+from boltzkit.backends import random
 from boltzkit.sampling import gibbs
 
 _SWEEPS = 100

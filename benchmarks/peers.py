@@ -81,14 +81,14 @@ def rbms_fit(
 
 def our_annealing(model, n_chains, n_steps):
     """`log_partition` with a fixed budget: half the chains run each way."""
-    trained = model._trained
+    trained = model._model.body.bottom
     base = trained.find_base()
     return partition.annealed(trained.machine, base, None, 0, n_steps, n_chains // 2)
 
 
 def normalised(model):
     """Spare a model the annealing that its first score would run. That is timed apart."""
-    model._summit.log_z = Estimate(0.0, 0.0, "exact", True, 0.0, 0.0)
+    model._model.body.top.log_z = Estimate(0.0, 0.0, "exact", True, 0.0, 0.0)
     return model
 
 

@@ -12,8 +12,8 @@ from examples import machine, mixture
 from simulated_gpu import simulation
 from triton.backends.compiler import GPUTarget
 
-from boltzkit.estimators.files import moved
-from boltzkit.kernels import random
+from boltzkit.backends import random
+from boltzkit.fitted.model import moved
 from boltzkit.sampling import gibbs
 from boltzkit.units import Binary, Categorical, Spin
 

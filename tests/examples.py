@@ -8,6 +8,7 @@ import torch
 from sklearn.datasets import load_digits
 
 import boltzkit
+from boltzkit.couplings import Dense, Symmetric
 from boltzkit.models.machine import Machine
 from boltzkit.models.mixture import Mixture
 from boltzkit.units import Binary, Categorical, Layer, Spin
@@ -34,23 +35,18 @@ def machine(shape, scale=0.8, seed=0, n_latent=0):
             units.unit_of_column[:, None] != units.unit_of_column
         )
     bias = normal(seed + 1, units.width) / 2
-    return Machine(layers, layers[0].size - n_latent, weights, bias, units.real_columns * 1.5)
+    layers = tuple(layer.mapped(lambda precision: 1.5 * precision) for layer in layers)
+    coupling = (Symmetric if len(layers) == 1 else Dense)(weights)
+    return Machine(layers, layers[0].size - n_latent, coupling, bias)
 
 
 def mixture(for_machine, size=3):
-    units = for_machine.units
-    return Mixture(
-        units,
-        normal(2, size).log_softmax(0),
-        normal(3, size, units.width) / 2,
-        for_machine.precision / 2,
-    )
+    units = for_machine.units.mapped(lambda precision: precision / 2)
+    return Mixture(units, normal(2, size).log_softmax(0), normal(3, size, units.width) / 2)
 
 
 def doubled(base):
-    return Mixture(
-        base.units, *(x.double() for x in (base.log_shares, base.fields, base.precision))
-    )
+    return base.mapped(torch.Tensor.double)
 
 
 @cache

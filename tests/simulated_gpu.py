@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 from triton.runtime.jit import KernelInterface
 
-from boltzkit.kernels import devices
+from boltzkit.backends import devices
 
 DEVICE = torch.device("meta")  # PyTorch's CPU build cannot name a CUDA device
 _TAKE_HOST_SCALARS = {"add", "sub", "mul", "div", "where", "fill", "copy", "index_put"}

@@ -15,29 +15,31 @@ _HOMES = {
     "DBNRegressor": "estimators.regressor",
     "DBNAutoencoder": "estimators.autoencoder",
     "Estimate": "likelihood.estimate",
-    "Diagnostics": "estimators.diagnostics",
+    "Diagnostics": "fitted.diagnostics",
+    "Progress": "estimators.callbacks",
     "DivergenceError": "learning.loop",
     "load": "estimators.files",
-    "read": "data.files",
-    "write": "data.files",
-    "sequence_weights": "data.alignments",
+    "read": "io.data_files",
+    "write": "io.data_files",
+    "sequence_weights": "tables.alignments",
 }
 
 if TYPE_CHECKING:
-    from .data.alignments import sequence_weights as sequence_weights
-    from .data.files import read as read
-    from .data.files import write as write
     from .estimators.autoencoder import DBNAutoencoder as DBNAutoencoder
     from .estimators.boltzmann_machine import BoltzmannMachine as BoltzmannMachine
+    from .estimators.callbacks import Progress as Progress
     from .estimators.classifier import DBNClassifier as DBNClassifier
     from .estimators.dbm import DBM as DBM
     from .estimators.dbn import DBN as DBN
-    from .estimators.diagnostics import Diagnostics as Diagnostics
     from .estimators.files import load as load
     from .estimators.rbm import RBM as RBM
     from .estimators.regressor import DBNRegressor as DBNRegressor
+    from .fitted.diagnostics import Diagnostics as Diagnostics
+    from .io.data_files import read as read
+    from .io.data_files import write as write
     from .learning.loop import DivergenceError as DivergenceError
     from .likelihood.estimate import Estimate as Estimate
+    from .tables.alignments import sequence_weights as sequence_weights
 
 __all__ = list(_HOMES)
 

@@ -153,7 +153,7 @@ def fit(
 def _stopped_run(checkpoint: Path, output: Path) -> Any:
     """Load a checkpoint. `resume` then checks the data, if the file says what it was."""
     estimator = boltzkit.load(checkpoint, "cpu")
-    if estimator.__sklearn_is_fitted__() and not estimator._fingerprint:
+    if estimator.__sklearn_is_fitted__() and not estimator._model.fingerprint:
         raise ValueError(
             f"{checkpoint} holds a finished model that does not record its data. If it is the "
             f"one you want, rename it to {output}. If not, delete it and leave out --resume."
@@ -226,7 +226,7 @@ def _processes(device: str) -> Iterator[int | None]:
     import torch
     import torch.distributed as distributed
 
-    from ..kernels import devices
+    from ..backends import devices
 
     if device.startswith("cuda"):  # Each process takes its own GPU.
         own = devices.resolve(

@@ -56,7 +56,7 @@ def impute(
 
 def _numbered(output: Path, count: int) -> list[Path]:
     """Return names that sort in order and keep their format, such as filled-01.csv.gz."""
-    from ..data.files import format_ending
+    from ..io.data_files import format_ending
 
     ending = format_ending(output)
     stem, n_digits = output.name.removesuffix(ending), len(str(count))
@@ -76,8 +76,8 @@ def _filled_sparse(model: Any, X: Any, n_draws: int | None, seed: int) -> list[A
     """Make only the rows with gaps dense, a few at a time."""
     import numpy as np
 
-    from ..data.containers import spans
-    from ..kernels.random import derive
+    from ..backends.random import derive
+    from ..tables.containers import spans
 
     model.impute(X[:1].toarray())  # This refuses the wrong columns even if there is no gap.
     gaps = np.flatnonzero(np.isnan(X.data))

@@ -27,13 +27,13 @@ class Reader:
     options: dict[str, Any]
 
     def __call__(self, path: Path) -> Any:
-        from ..data.files import read
+        from ..io.data_files import read
 
         return read(path, **self.options)
 
     def original(self, path: Path) -> Any:
         """Return the data together with every cell as it stands in the file."""
-        from ..data.files.original import read_original
+        from ..io.data_files.original import read_original
 
         return read_original(path, **self.options)
 
@@ -84,7 +84,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def check_table_output(output: Path, *inputs: Path) -> None:
-    from ..data.files import check_format
+    from ..io.data_files import check_format
 
     check_output(output, inputs)
     check_format(output)
@@ -111,7 +111,7 @@ def split_targets(X: Any, names: list[str]) -> tuple[Any, Any]:
     import numpy as np
     import pandas as pd
 
-    from ..data.containers import dense
+    from ..tables.containers import dense
 
     if X.ndim != 2:
         raise ValueError("An alignment has no target column. Give the targets with --labels.")
@@ -128,8 +128,8 @@ def split_targets(X: Any, names: list[str]) -> tuple[Any, Any]:
 def read_labels(path: Path) -> Any:
     import pandas as pd
 
-    from ..data.containers import dense
-    from ..data.files import read
+    from ..io.data_files import read
+    from ..tables.containers import dense
 
     labels = read(path)
     return (

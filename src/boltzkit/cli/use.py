@@ -101,7 +101,7 @@ def _row_names(model: Any, original: Any) -> Any:
     """Return the column that best tells the rows apart, of those that the model leaves out."""
     import pandas as pd
 
-    n_rows, schema = original.data.shape[0], model._schema
+    n_rows, schema = original.data.shape[0], model._model.schema
     modelled = {str(column.name) for column in schema.modelled}
     keys = {"", *(str(x.name) for x in schema.columns if x.reason.startswith("identifiers"))}
     names, best = pd.DataFrame({"row": range(1, n_rows + 1)}), (0, False)

@@ -1,26 +1,28 @@
 """The deep Boltzmann machine."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..data.source import Source
-from ..kernels import random
-from ..learning import deep_start, defaults, tuning
-from ..learning.loop import DivergenceError
-from ..learning.penalties import Search, is_worth_searching
-from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES
+from ..backends import random
+from ..fitted.machines import Deep, OneMachine
+from ..fitted.model import Fitted
+from ..learning.learner import MachineLearner
+from ..learning.loop import Learner
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Settings
+from ..learning.trained import Trained
 from ..models import shapes
-from ..models.machine import Machine, States
-from ..sampling import mean_field
+from ..models.machine import Machine
+from ..recipes import deep_start, hidden_layers
+from ..recipes.hidden_layers import UnitType
+from ..tables.schema import Schema
+from ..tables.source import Source
 from ..units import Layer
-from . import hidden as hidden_layers
 from . import parameters
+from .fitting import Inputs
 from .isolation import isolated
 from .run import Run
 from .undirected import Undirected
@@ -43,100 +45,57 @@ class DBM(Undirected):
 
     hidden_sizes: Sequence[int] = (256, 128)
     _: KW_ONLY
-    hidden: str = "auto"
+    hidden: UnitType = "auto"
     pretrain: bool = True
     rule: str | Sequence[str] = "pcd"
 
-    _ROOM: ClassVar[float] = 4  # for the fields, means and clamps of mean-field inference
+    @property
+    @isolated
+    def weights_(self) -> list[np.ndarray]:
+        """For each pair of neighbouring layers, lower by upper."""
+        places, weights = self._model.body.places, self._machine.weights
+        return self._arrays([shapes.deep_block(weights, places, i) for i in range(len(places) - 1)])
+
+    @property
+    @isolated
+    def biases_(self) -> list[np.ndarray]:
+        """For each layer, from the visible one up."""
+        places, biases = self._model.body.places, self._machine.biases
+        return self._arrays([biases[i % 2][place] for i, place in enumerate(places)])
+
+    def _arrays(self, tensors: list[Tensor]) -> list[np.ndarray]:
+        first, *rest = tensors
+        return [self._model.in_users_order(first), *(x.cpu().numpy().copy() for x in rest)]
 
     def _hidden_layers(self) -> list[Layer]:
-        kind = parameters.one_of("hidden", self.hidden, ("auto", "binary", "spin"))
+        kind = parameters.unit_type(self.hidden, ("auto", "binary", "spin"))
         return [hidden_layers.layer(size, kind) for size in parameters.sizes(self.hidden_sizes, 2)]
 
     def _rules(self) -> list[str]:
-        options = (
-            LIKELIHOOD_RULES + RECONSTRUCTION_RULES if self.pretrain else ("pcd", "cd", "exact")
-        )
-        return parameters.for_each_layer("rule", self.rule, options, len(self._hidden_layers()))
+        options = LIKELIHOOD_RULES + (RECONSTRUCTION_RULES if self.pretrain else ())
+        return parameters.rules(self.rule, options, len(self._hidden_layers()))
 
     def _choices(self) -> dict[str, Any]:
         parameters.one_of("pretrain", self.pretrain, (True, False))
         rules = self._rules()
         return self._chosen("pcd" if self.pretrain and set(rules) != {"exact"} else rules[0])
 
-    def _untrained(self, start: shapes.Start) -> Machine:
+    def _untrained(self, schema: Schema, start: shapes.Start, seed: int) -> Machine:
         assert not isinstance(start, shapes.Given)
-        return shapes.deep(
-            self._schema.layer, self._hidden_layers(), start, random.derive(self._seed, "weights")
+        seed = random.derive(seed, "weights")
+        return shapes.deep(schema.layer, self._hidden_layers(), start, seed)
+
+    def _body(self, trained: Trained, settings: Settings) -> Deep:
+        return Deep(trained)
+
+    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[OneMachine]:
+        start = self._untrained(source.rows.schema, source.means, run.seed)
+        rules, hidden = self._rules() if self.pretrain else None, self._hidden_layers()
+        trained, settings = deep_start.fit_deep(
+            start, hidden, self._choices(), rules, source, run, run.seed
         )
+        return run.result(source, Deep(trained), [settings])
 
-    def _train(self, source: Source, run: Run, **targets: Any) -> None:
-        start, chosen, seed = self._untrained(source.means), self._choices(), self._seed
-        joint = defaults.settings(start, source.evidence, chosen)
-        if is_worth_searching(start, chosen, source):
-            # Before pre-training, which would learn the held-out rows too.
-            with suppress(DivergenceError):  # The fit itself recovers from that, or reports it.
-                l2 = Search("Training", start, joint, source, run, seed).least_l2()
-                chosen |= {"l2": l2} if l2 > 2 * joint.l2 else {}
-        if self.pretrain:
-            each = [chosen | {"rule": rule} for rule in self._rules()]
-            deep_start.pretrain(start, self._hidden_layers(), joint, each, source, run, seed)
-        self._trained, self.settings_ = tuning.fit_machine(
-            "Training", start.copy, chosen, source, run, seed
-        )
-
-    def _places(self) -> list[slice]:
-        """Each layer's columns within its side. Hidden layers are one block each."""
-        machine = self._machine
-        hidden = machine.layers[1].blocks, machine.layers[0].split(machine.n_visible)[1].blocks
-        sizes = [hidden[i % 2][i // 2].size for i in range(len(hidden[0]) + len(hidden[1]))]
-        return shapes.deep_columns([self._schema.layer.width, *sizes])
-
-    def _blocks(self) -> list[Tensor]:
-        places, weights = self._places(), self._machine.weights
-        return [shapes.deep_block(weights, places, i) for i in range(len(places) - 1)]
-
-    @property
-    @isolated
-    def weights_(self) -> list[np.ndarray]:
-        """For each pair of neighbouring layers, lower by upper."""
-        first, *rest = self._blocks()
-        return [self._public(first), *(block.cpu().numpy().copy() for block in rest)]
-
-    @property
-    def hidden_sizes_(self) -> list[int]:
-        return [block.shape[1] for block in self._blocks()]
-
-    @property
-    @isolated
-    def biases_(self) -> list[np.ndarray]:
-        """For each layer, from the visible one up."""
-        machine = self._machine
-        first, *rest = (machine.biases[i % 2][place] for i, place in enumerate(self._places()))
-        return [self._public(first), *(bias.cpu().numpy().copy() for bias in rest)]
-
-    @property
-    def _top(self) -> tuple[int, int]:
-        """The side of the top layer, on which it comes last, and its size."""
-        machine = self._machine
-        side = int(
-            len(machine.layers[1].blocks)
-            > len(machine.layers[0].blocks) - len(machine.visible.blocks)
-        )
-        return side, machine.layers[side].blocks[-1].size
-
-    @property
-    def _n_features_out(self) -> int:
-        return self._top[1]
-
-    def _hidden_means(self, states: States) -> Tensor:
-        (side, size), start = self._top, self._trained.find_base().mean
-        return mean_field.infer(self._machine, states, start).means[side][:, -size:]
-
-    def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        machine, (side, size) = self._machine, self._top
-        clamps = [hidden.new_full((len(hidden), x.size), torch.nan) for x in machine.layers]
-        clamps[side][:, -size:] = hidden
-        start, other = self._trained.find_base().mean, clamps[1] if side else None
-        means = mean_field.infer(machine, clamps[0], start, other=other).means[0]
-        return means, machine.precision
+    def _view(self, learner: Learner, source: Source, seed: int) -> object:
+        is_joint = isinstance(learner, MachineLearner) and learner.machine.n_latent
+        return super()._view(learner, source, seed) if is_joint else learner.snapshot()

@@ -3,87 +3,69 @@
 import importlib
 import warnings
 from collections.abc import Iterator
-from dataclasses import fields
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from .. import storage
-from ..data.columns import Column
-from ..data.numbers import Numbers
-from ..data.schema import Schema
-from ..kernels import devices
-from ..learning.settings import Settings
-from ..learning.trained import Trained
-from ..likelihood.estimate import Estimate
-from ..models.belief_net import BeliefNet
-from ..models.machine import Machine
-from ..models.mixture import Mixture
-from ..models.network import Network
-from ..units import FAMILIES, Layer
-from . import migrations, parameters
+from ..atomic import check_output
+from ..backends import devices
+from ..fitted.body import Body
+from ..fitted.model import Fitted
+from ..fitted.unfinished import Unfinished
+from ..io.model_files import container
+from ..io.model_files.container import FilePath
+from . import parameters
 from .isolation import isolated
-from .run import Journal
 
-# These names, and the fields of these classes, are the file format. To change either, raise
-# `storage.FORMAT_VERSION` and migrate older trees as they are read.
-RECORDS: dict[str, type] = {
-    "belief_net": BeliefNet,
-    "column": Column,
-    "estimate": Estimate,
-    "journal": Journal,
-    "layer": Layer,
-    "machine": Machine,
-    "mixture": Mixture,
-    "network": Network,
-    "numbers": Numbers,
-    "schema": Schema,
-    "settings": Settings,
-    "trained": Trained,
-    **FAMILIES,
-}
-_KINDS = (
-    "RBM",
-    "BoltzmannMachine",
-    "DBM",
-    "DBN",
-    "DBNClassifier",
-    "DBNRegressor",
-    "DBNAutoencoder",
-)
+if TYPE_CHECKING:
+    from .base import Estimator
+
+_KINDS = "RBM", "BoltzmannMachine", "DBM", "DBN", "DBNClassifier", "DBNRegressor", "DBNAutoencoder"
+# The parameters that say where and how a run goes on, and not what it learns.
+_SURROUNDINGS = "callbacks", "checkpoint", "device", "distributed", "verbose"
 
 
-_ON_DEVICE = BeliefNet, Machine, Mixture, Network, Trained
+class Stopped(NamedTuple):
+    """A loaded checkpoint, and the parameters that it must go on with."""
 
-
-def moved(value: Any, device: torch.device, seen: dict[int, Any]) -> Any:
-    """A fitted state with its models on this device. What was shared stays shared."""
-    if isinstance(value, dict):
-        return {key: moved(item, device, seen) for key, item in value.items()}
-    if isinstance(value, list):
-        return [moved(item, device, seen) for item in value]
-    if id(value) not in seen and isinstance(value, torch.Tensor):
-        seen[id(value)] = value.to(device)
-    elif id(value) not in seen and isinstance(value, _ON_DEVICE):
-        own = {field.name: getattr(value, field.name) for field in fields(value)}
-        seen[id(value)] = type(value)(**moved(own, device, seen))
-    return seen.get(id(value), value)
+    run: Unfinished
+    parameters: dict[str, Any]
 
 
 def _full_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
-def save(cls: type, given: dict[str, Any], state: dict[str, Any], path: storage.FilePath) -> None:
-    """`given` are the parameters of an estimator of this class."""
+def write(
+    estimator: "Estimator", given: dict[str, Any], state: Fitted[Body] | Unfinished, path: FilePath
+) -> None:
+    cls = type(estimator)
     kind = next(
         x for x in cls.__mro__ if x.__name__ in _KINDS and x.__module__.startswith("boltzkit.")
     )
-    given = {name: parameters.savable(value) for name, value in given.items()}
-    content = {"kind": kind.__name__, "parameters": given, "state": state}
-    if cls is not kind:
-        content["subclass"] = _full_name(cls)
-    storage.write(path, content, RECORDS)
+    given = given | {"callbacks": None, "checkpoint": None}
+    content = {
+        "kind": kind.__name__,
+        "subclass": None if cls is kind else _full_name(cls),
+        "parameters": {name: parameters.savable(value) for name, value in given.items()},
+        "state": state,
+    }
+    container.write(path, content)
+
+
+def save(estimator: "Estimator", path: FilePath) -> None:
+    check_output(path)
+    given, stopped = estimator.get_params(deep=False), getattr(estimator, "_stopped", None)
+    if stopped is not None:
+        write(estimator, given | stopped.parameters, stopped.run, path)
+        return
+    model = estimator._model
+    if hasattr(estimator, "_learner"):  # A stream's rows are gone, so a chain may sit on one.
+        bottom = replace(model.body.bottom, chains=None)
+        model = replace(model, body=replace(model.body, bottom=bottom))
+    settings = [replace(x, sampler=parameters.savable(x.sampler)) for x in model.settings]
+    write(estimator, given, replace(model, settings=settings), path)
 
 
 def _descendants(cls: type) -> Iterator[type]:
@@ -93,7 +75,7 @@ def _descendants(cls: type) -> Iterator[type]:
         yield from _descendants(child)
 
 
-def _unfitted(content: dict[str, Any], path: storage.FilePath) -> Any:
+def _unfitted(content: dict[str, Any], path: FilePath) -> Any:
     """A user's subclass is used only if it is already defined: a file never imports code."""
     if content.get("kind") not in _KINDS:
         raise ValueError(f"{path} holds an unknown kind of model. Upgrade boltzkit.")
@@ -112,18 +94,24 @@ def _unfitted(content: dict[str, Any], path: storage.FilePath) -> Any:
 
 
 @isolated
-def load(path: storage.FilePath, device: str | torch.device | None = None) -> Any:
+def load(path: FilePath, device: str | torch.device | None = None) -> Any:
     """Open a model or a checkpoint that `save` wrote.
 
     By default it goes to the device that it was saved from, or to the CPU if that is not here.
     """
-    content = storage.read(path, lambda version: migrations.records_of(version, RECORDS))
-    model = _unfitted(content, path)
-    model._restore(content["state"], path)
+    content = container.read(path)
+    estimator, state = _unfitted(content, path), content["state"]
+    if isinstance(state, Unfinished):
+        given = estimator.get_params(deep=False)
+        learning = {name: value for name, value in given.items() if name not in _SURROUNDINGS}
+        estimator._stopped, estimator.checkpoint = Stopped(state, learning), path
+    else:
+        estimator._adopt(state)
+        estimator.checkpoint = None
     if device is None:
         try:
-            devices.resolve(device := model.device)
+            devices.resolve(device := estimator.device)
         except ValueError:
             device = "auto"
-    model.device = device
-    return model if devices.resolve(device) == devices.CPU else model.to(device)
+    estimator.device = device
+    return estimator if devices.resolve(device) == devices.CPU else estimator.to(device)

@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 
 import torch
 
-from ..kernels.devices import CPU, explaining_memory
+from ..backends.devices import CPU, explaining_memory
 
 P = ParamSpec("P")
 T = TypeVar("T")

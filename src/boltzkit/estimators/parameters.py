@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..kernels import random
+from ..backends import devices, random
 from ..learning.settings import OPTIMIZERS, SAMPLERS, Activations
 from ..models.activation import UNITS_OF
+from ..sampling import Sampler
+from ..tables.containers import dense
+from ..units import FAMILIES, Units, name_of
 
 RandomState = int | np.random.RandomState | np.random.Generator | None
 Activation = str | tuple[str | None, str | None] | None
@@ -64,13 +67,33 @@ def sizes(hidden_sizes: Any, fewest: int) -> list[int]:
     return [whole("Each of hidden_sizes", size, 1) for size in listed]
 
 
-def for_each_layer(name: str, value: Any, options: Collection[str], n_layers: int) -> list[str]:
+def for_each_layer(name: str, value: Any, n_layers: int) -> list[Any]:
     listed = list(value) if isinstance(value, list | tuple) else [value] * n_layers
     if len(listed) != n_layers:
         raise ValueError(
             f"{name} lists {len(listed)} values for {n_layers} layers. Give one, or one a layer."
         )
-    return [one_of(name, item, options) for item in listed]
+    return listed
+
+
+def rules(rule: Any, options: Collection[str], n_layers: int) -> list[str]:
+    return [one_of("rule", own, options) for own in for_each_layer("rule", rule, n_layers)]
+
+
+def unit_type(hidden: Any, options: Collection[str]) -> Any:
+    """One of the options, or the user's own type of units."""
+    if isinstance(hidden, type) and issubclass(hidden, Units):
+        return hidden if name_of(hidden) not in FAMILIES else unit_type(hidden.name, options)
+    return one_of("hidden", hidden, options)
+
+
+def mask(given: Any, shape: tuple[int, int]) -> torch.Tensor:
+    array = dense(given)
+    if array.shape != shape or not np.isin(array, (0, 1)).all():
+        raise ValueError(
+            f"mask must be a {shape[0]} x {shape[1]} array of 0 and 1, but has shape {array.shape}."
+        )
+    return torch.from_numpy(array.astype(bool))
 
 
 def activations(activation: Activation) -> Activations:
@@ -98,9 +121,23 @@ def chosen_settings(parameters: Mapping[str, Any]) -> dict[str, Any]:
         elif name in _REALS:
             below = 1 if name == "momentum" else math.inf
             chosen[name] = number(name, x, zero=name != "learning_rate", below=below)
+        elif name == "sampler" and isinstance(x, Sampler):
+            chosen[name] = x
         else:
             chosen[name] = one_of(name, x, _OPTIONS[name])
     return chosen
+
+
+def check_shared(parameters: Mapping[str, Any]) -> None:
+    """Check the parameters that every estimator has."""
+    chosen_settings(parameters)
+    one_of("distributed", parameters["distributed"], (True, False))
+    devices.resolve(parameters["device"])
+    callbacks = parameters["callbacks"]
+    if callbacks is not None and not (
+        isinstance(callbacks, Sequence) and all(map(callable, callbacks))
+    ):
+        raise ValueError(f"callbacks must be a list of functions, but got {callbacks!r}.")
 
 
 def seed(random_state: RandomState) -> int:
@@ -133,6 +170,8 @@ def savable(value: Any) -> Any:
     """A parameter as a model file can hold it."""
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
+    if hasattr(value, "step") and isinstance(value, Sampler):  # Only its name is kept.
+        return f"{type(value).__module__}.{type(value).__qualname__}"
     if isinstance(value, range):
         return tuple(value)
     if hasattr(value, "toarray") or hasattr(value, "to_numpy"):

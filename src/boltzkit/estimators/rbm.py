@@ -4,16 +4,16 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..kernels import random
-from ..learning import defaults
-from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES
+from ..backends import random
+from ..fitted.machines import Restricted
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Settings
+from ..learning.trained import Trained
 from ..models import shapes
-from ..models.activation import activate
-from ..models.machine import Machine, States, has_gaps
-from . import hidden as hidden_layers
+from ..models.machine import Machine
+from ..recipes import defaults, hidden_layers
+from ..recipes.hidden_layers import UnitType
+from ..tables.schema import Schema
 from . import parameters
 from .isolation import isolated
 from .parameters import HIDDEN_TYPES, Activation
@@ -26,7 +26,7 @@ class RBM(Undirected):
 
     Args:
         n_hidden: The number of hidden units. By default it follows the number of columns.
-        hidden: "auto", "binary", "spin", "gaussian" or "relu".
+        hidden: "auto", "binary", "spin", "gaussian", "relu", or your own type of `Units`.
         rule: "pcd", "cd" or "exact" for the likelihood; "cross_entropy" or "mse" for the
             reconstruction error.
         activation: For "mse": the hidden layer's, or a (visible, hidden) pair.
@@ -37,7 +37,7 @@ class RBM(Undirected):
 
     n_hidden: int | None = None
     _: KW_ONLY
-    hidden: str = "auto"
+    hidden: UnitType = "auto"
     rule: str = "pcd"
     activation: Activation = None
     mask: Any = None
@@ -62,19 +62,19 @@ class RBM(Undirected):
     @isolated
     def weights_(self) -> np.ndarray:
         """Visible by hidden. A categorical column has a row for each of its categories."""
-        return self._public(self._machine.weights)
+        return self._model.in_users_order(self._machine.weights)
 
     @property
     @isolated
     def visible_bias_(self) -> np.ndarray:
-        return self._public(self._machine.biases[0])
+        return self._model.in_users_order(self._machine.biases[0])
 
     @property
     def hidden_bias_(self) -> np.ndarray:
         return self._machine.biases[1].cpu().numpy().copy()
 
     def _choices(self) -> dict[str, Any]:
-        parameters.one_of("hidden", self.hidden, HIDDEN_TYPES)
+        parameters.unit_type(self.hidden, HIDDEN_TYPES)
         if self.n_hidden is not None:
             parameters.whole("n_hidden", self.n_hidden, 1, shapes.MOST_WEIGHTS)
         rule = parameters.one_of("rule", self.rule, LIKELIHOOD_RULES + RECONSTRUCTION_RULES)
@@ -84,36 +84,17 @@ class RBM(Undirected):
             )
         return self._chosen(rule) | {"activations": parameters.activations(self.activation)}
 
-    def _untrained(self, start: shapes.Start) -> Machine:
-        schema, visible = self._schema, self._schema.layer
+    def _untrained(self, schema: Schema, start: shapes.Start, seed: int) -> Machine:
+        visible, activation = schema.layer, parameters.activations(self.activation)[1]
         size = int(self.n_hidden or defaults.n_hidden(visible.width))
         shapes.check_size(visible.width, size)
-        n_real = len(schema.places) - schema.n_discrete if self.rule == "pcd" else 0
-        hidden = hidden_layers.layer(
-            size, self.hidden, parameters.activations(self.activation)[1], n_real
-        )
-        mask = None
+        # Beside units of unknown tails, Gaussian hidden ones could make Z infinite.
+        pairs_real_units = self.rule == "pcd" and not schema.has_own_types
+        n_real = len(schema.places) - schema.n_discrete if pairs_real_units else 0
+        hidden, mask = hidden_layers.layer(size, self.hidden, activation, n_real), None
         if self.mask is not None:
-            mask = hidden_layers.checked_mask(self.mask, (len(schema.columns), size))
-            mask = mask[schema.place_of_unit][visible.unit_of_column]
-        return shapes.restricted(visible, hidden, start, mask, random.derive(self._seed, "weights"))
+            mask = parameters.mask(self.mask, (len(schema.columns), size))[schema.place_of_feature]
+        return shapes.restricted(visible, hidden, start, mask, random.derive(seed, "weights"))
 
-    @property
-    def _n_features_out(self) -> int:
-        return self._machine.layers[1].size
-
-    def _hidden_means(self, states: States) -> Tensor:
-        machine, name = self._machine, self.settings_.activations[1]
-        if not has_gaps(states):
-            return activate(machine, 1, name, machine.field(0, states), overwrite=True)
-        if name is not None:
-            field = machine.field_of_features(0, self._filled_features(states))
-            return activate(machine, 1, name, field)
-        means, gappy = machine.mean(1, machine.field(0, states.nan_to_num())), states.isnan().any(1)
-        means[gappy] = self._trained.conditional.expect(states[gappy], 1, torch.clone).float()
-        return means
-
-    def _visible_means(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        machine = self._machine
-        field = machine.field_of_features(1, hidden)
-        return activate(machine, 0, self.settings_.activations[0], field, True), machine.precision
+    def _body(self, trained: Trained, settings: Settings) -> Restricted:
+        return Restricted(trained, settings.activations)

@@ -1,6 +1,6 @@
 """A stack that predicts numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,11 +9,14 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array
 from torch import nn
 
-from ..data.source import Source
+from ..fitted.model import Fitted, Targets
+from ..fitted.stacks import FeedForward
+from ..tables.source import Source
 from ..units import Gaussian, Layer
+from .fitting import Inputs
 from .isolation import isolated
 from .run import Run
-from .supervised import Supervised
+from .supervised import Supervised, labelled
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -35,36 +38,36 @@ class DBNRegressor(RegressorMixin, Supervised):
     """
 
     score_name: ClassVar[str] = "r_squared"
-    _STATE: ClassVar[tuple[str, ...]] = (*Supervised._STATE, "_target_mean", "_target_scale")
-
-    def _checked_targets(self, y: Any) -> np.ndarray:
-        return np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
-
-    def _train(self, source: Source, run: Run, **targets: Any) -> None:
-        y = targets["y"]
-        # A column of targets keeps its axis, so that predictions have the shape of `y`.
-        self._target_mean, self._target_scale = np.asarray(y.mean(0)), np.asarray(y.std(0))
-        standard = (y - self._target_mean) / np.where(self._target_scale > 0, self._target_scale, 1)
-        labelled = self._labelled(source, standard, targets["names"])
-        self._with_head(source, labelled, run, Layer((Gaussian(self._target_mean.size),)))
 
     @isolated
     def predict(self, X: Any) -> np.ndarray:
-        standard = self._map_states(X, self._field).reshape(-1, *self._target_mean.shape)
-        return np.asarray(standard * self._target_scale + self._target_mean)
+        mean, scale = self._standardisation()
+        return np.asarray(self._output_field(X).reshape(-1, *mean.shape) * scale + mean)
 
     @isolated
     def to_torch(self) -> nn.Sequential:
         """A copy of the network, which maps `encode(X)` to the targets in their own units."""
-        self._check_fitted()
-        *modules, head = self._network.modules()
-        assert isinstance(head, nn.Linear)
-        scale, mean = (
-            torch.tensor(x.ravel()).to(head.bias) for x in (self._target_scale, self._target_mean)
-        )
+        *modules, head = self._model.body.modules()
+        mean, scale = (torch.tensor(x.ravel()).to(head.bias) for x in self._standardisation())
         head.weight.data *= scale[:, None]
         head.bias.data = head.bias.data * scale + mean
         return nn.Sequential(*modules, head)
+
+    def _standardisation(self) -> tuple[np.ndarray, np.ndarray]:
+        targets = self._targets
+        assert targets.mean is not None and targets.scale is not None
+        return targets.mean, targets.scale
+
+    def _checked_targets(self, y: Any) -> np.ndarray:
+        return np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
+
+    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[FeedForward]:
+        assert inputs.y is not None
+        # A column of targets keeps its axis, so that predictions have the shape of `y`.
+        mean, scale = np.asarray(inputs.y.mean(0)), np.asarray(inputs.y.std(0))
+        examples = labelled(source, (inputs.y - mean) / np.where(scale > 0, scale, 1))
+        model = self._with_head(source, examples, run, Layer((Gaussian(mean.size),)))
+        return replace(model, targets=Targets([*inputs.target_names], mean=mean, scale=scale))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

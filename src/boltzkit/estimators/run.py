@@ -3,61 +3,84 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from torch import Tensor
 
+from ..fitted.body import Body
+from ..fitted.model import Fitted
 from ..learning import loop, ranks
-from ..learning.loop import Measures, Stage
+from ..learning.journal import Journal, Record
+from ..learning.loop import Learner, Measures, Stage
+from ..learning.settings import Settings
+from ..tables.source import Source
+from . import callbacks as told
+from .callbacks import Callback
+
+B = TypeVar("B", bound=Body)
 
 # Checkpoints grow rarer as a run goes on, and never take more than a twentieth of its time.
 _SHORTEST_WAIT, _LONGEST_WAIT, _WAIT_A_SECOND_SAVING = 1.0, 60.0, 20
 
 
-@dataclass(eq=False)
-class Journal:
-    """All that a run has done. A resumed run retraces its steps and skips the work found here."""
-
-    seed: int
-    fingerprint: str  # of the training data
-    n_ranks: int
-    done: dict[str, int] = field(default_factory=dict)  # updates, by stage
-    states: dict[str, list[dict[str, Tensor]]] = field(default_factory=dict)  # by stage and rank
-    figures: dict[str, float] = field(default_factory=dict)
-    history: list[dict[str, Any]] = field(default_factory=list)
+def tell(callbacks: Sequence[Callback], record: Record, view: Callable[[], object]) -> bool:
+    """Show a new row of the history to every callback. Returns whether one asks to stop."""
+    figures = {name: float(value) for name, value in record.items() if name != "stage"}
+    update = int(figures.pop("update")) if "update" in figures else None
+    progress = told.Progress(str(record["stage"]), update, figures, view)
+    answers = [callback(progress) for callback in callbacks]
+    return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
 
 class Run:
     """The `Trainer` of an estimator. `save` writes a checkpoint, if the user wants them."""
 
-    def __init__(self, journal: Journal, verbose: bool, save: Callable[[], None] | None) -> None:
+    def __init__(
+        self, journal: Journal, verbose: bool, save: Callable[[], None] | None = None,
+        callbacks: Sequence[Callback] = (), view: Callable[[Learner], object] = lambda _: None,
+    ) -> None:  # fmt: skip
+        self.seed, self._callbacks, self._view = journal.seed, callbacks, view
+        self._learner: Learner | None = None
+        self.is_stopped = False  # by a callback
         self.journal, self._verbose, self._save = journal, verbose and ranks.mine() == 0, save
         self._signals: set[int] = set()  # Those that have asked the run to stop.
         self._is_deferring, self._began = False, time.monotonic()
         self._due = self._began + _SHORTEST_WAIT
 
+    def result(self, source: Source, body: B, settings: list[Settings]) -> Fitted[B]:
+        return Fitted(source.rows.schema, body, self.seed, settings, self.journal.history)
+
     def remember(self, name: str, compute: Callable[[], float]) -> float:
         if name not in self.journal.figures:
             self.journal.figures[name] = figure = ranks.agree(compute())
-            self.journal.history.append({"stage": name, "held_out_score": figure})
+            self._add({"stage": name, "held_out_score": figure})
         return self.journal.figures[name]
 
+    def _add(self, record: Record) -> None:
+        self.journal.history.append(record)
+        if self._callbacks and self._learner is not None:
+            asks = tell(self._callbacks, record, partial(self._view, self._learner))
+            self.is_stopped = any(ranks.gather(asks))
+
     def train(self, stage: Stage) -> None:
+        self._learner, has_ended = stage.learner, stage.should_stop
+        stage = replace(stage, should_stop=lambda: self.is_stopped or has_ended())
         done = self.journal.done.get(stage.name, 0)
         if done:
             saved = self.journal.states[stage.name][ranks.mine()]
             for name, tensor in stage.learner.state().items():
-                # Format 1 has no decomposition of the real units' weights. It is made afresh.
-                if name in saved or ".pairs." not in name:
-                    tensor.copy_(saved[name])
+                tensor.copy_(saved[name])
             stage.learner.restored()
         history = self.journal.history  # It may have run ahead of the saved state.
-        history[:] = [x for x in history if x["stage"] != stage.name or x.get("update", 0) <= done]
+        history[:] = [
+            x for x in history if x["stage"] != stage.name or int(x.get("update", 0)) <= done
+        ]
         callbacks: list[loop.Callback] = [self._record]
         with ExitStack() as stack:
             if self._verbose and done < stage.n_updates:
@@ -71,7 +94,7 @@ class Run:
 
     def _record(self, stage: Stage, done: int, measures: Measures | None) -> None:
         if measures is not None:
-            self.journal.history.append({"stage": stage.name, "update": done, **measures})
+            self._add({"stage": stage.name, "update": done, **measures})
 
     def _checkpoint(self, stage: Stage, done: int, measures: Measures | None) -> None:
         if ranks.count() > 1 and measures is None:  # Ranks must agree, which costs a message.
@@ -158,7 +181,7 @@ def _progress_bar(stage: Stage, done: int) -> Iterator[loop.Callback]:
         yield advance
 
 
-def as_columns(history: list[dict[str, Any]]) -> dict[str, list[Any]]:
+def as_columns(history: list[Record]) -> dict[str, list[Any]]:
     """A list for each figure, with NaN where a stage does not measure it."""
     names = dict.fromkeys(name for entry in history for name in entry)
     return {name: [entry.get(name, float("nan")) for entry in history] for name in names}

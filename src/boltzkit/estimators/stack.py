@@ -1,55 +1,57 @@
-"""What the deep models share: a stack of RBMs, trained greedily."""
+"""The parameters of a stack of RBMs, and of one that is unrolled into a network."""
 
 import itertools
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from torch import Tensor
 
-from ..data.source import Source
-from ..kernels import random
-from ..learning import layerwise
-from ..learning.learner import Data, MachineLearner
-from ..learning.loop import Stage
-from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES
-from ..learning.trained import Trained, finish
-from ..learning.wake_sleep import WakeSleep
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Settings
+from ..learning.trained import Trained
+from ..models import network as networks
 from ..models import shapes
-from ..models.belief_net import BeliefNet
-from ..models.machine import Machine
+from ..recipes import hidden_layers
+from ..recipes.fine_tuning import RATES, FineTuning
+from ..recipes.greedy import fit_stack
+from ..recipes.hidden_layers import UnitType
+from ..tables.source import Source
 from ..units import Layer
-from . import hidden as hidden_layers
 from . import parameters
+from .base import Estimator
 from .isolation import isolated
 from .parameters import HIDDEN_TYPES, Activation
 from .run import Run
-from .transformer import Transformer
-
-_WAKE_SLEEP_SLOWER = 5  # than greedy training, whose result it must not wash away
 
 
 @dataclass(eq=False, repr=False)
-class Stack(Transformer):
+class Stack(Estimator):
     hidden_sizes: Sequence[int] = (256, 256)
     _: KW_ONLY
-    hidden: str | Sequence[str] = "auto"
+    hidden: UnitType | Sequence[UnitType] = "auto"
     rule: str | Sequence[str] = "cd"
     activation: Activation = None
     fine_tune: str | None = "backprop"
     n_fine_tune_updates: int | None = None
     fine_tune_learning_rate: float | None = None
 
-    _STATE: ClassVar[tuple[str, ...]] = (*Transformer._STATE, "_first")
     _FINE_TUNES: ClassVar[tuple[str | None, ...]] = ("backprop", None)
+
+    @property
+    def settings_(self) -> list[Settings]:
+        """One for each layer."""
+        return self._model.settings
+
+    @property
+    @isolated
+    def weights_(self) -> list[np.ndarray]:
+        """The weights of the upward pass, each lower by upper."""
+        first, *rest = self._model.body.upward_weights
+        return [self._model.in_users_order(first), *(x.cpu().numpy().copy() for x in rest)]
 
     def _layer_choices(self) -> list[dict[str, Any]]:
         n_layers = len(parameters.sizes(self.hidden_sizes, 1))
-        rules = parameters.for_each_layer(
-            "rule", self.rule, LIKELIHOOD_RULES + RECONSTRUCTION_RULES, n_layers
-        )
+        rules = parameters.rules(self.rule, LIKELIHOOD_RULES + RECONSTRUCTION_RULES, n_layers)
         visible, hidden = parameters.activations(self.activation)
         # A layer's visible side is the hidden side of the one below.
         pairs = [(visible, hidden), *[(hidden, hidden)] * (n_layers - 1)]
@@ -60,101 +62,59 @@ class Stack(Transformer):
 
     def _hidden_layers(self) -> list[Layer]:
         sizes = parameters.sizes(self.hidden_sizes, 1)
-        kinds = parameters.for_each_layer("hidden", self.hidden, HIDDEN_TYPES, len(sizes))
+        kinds = parameters.for_each_layer("hidden", self.hidden, len(sizes))
         activation = parameters.activations(self.activation)[1]
         return [
-            hidden_layers.layer(size, kind, activation)
+            hidden_layers.layer(size, parameters.unit_type(kind, HIDDEN_TYPES), activation)
             for size, kind in zip(sizes, kinds, strict=True)
         ]
+
+    def _fine_tuning(self) -> FineTuning:
+        n_updates, rate = self.n_fine_tune_updates, self.fine_tune_learning_rate
+        parameters.one_of("fine_tune", self.fine_tune, self._FINE_TUNES)
+        if n_updates is not None:
+            parameters.whole("n_fine_tune_updates", n_updates, 0)
+        if rate is not None:
+            parameters.number("fine_tune_learning_rate", rate, zero=False)
+        return FineTuning(n_updates, rate, self.batch_size, self.n_sweeps)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         self._layer_choices()
-        sizes = [layer.size for layer in self._hidden_layers()]
-        for below, above in itertools.pairwise(sizes):
-            shapes.check_size(below, above)
-        parameters.one_of("fine_tune", self.fine_tune, self._FINE_TUNES)
-        if self.n_fine_tune_updates is not None:
-            parameters.whole("n_fine_tune_updates", self.n_fine_tune_updates, 0)
-        if self.fine_tune_learning_rate is not None:
-            parameters.number("fine_tune_learning_rate", self.fine_tune_learning_rate, zero=False)
+        self._fine_tuning()
+        for below, above in itertools.pairwise(self._hidden_layers()):
+            shapes.check_size(below.size, above.size)
 
     def _greedy(
         self, source: Source, run: Run, depth: int | None = None, top_samples: bool = False
-    ) -> list[Trained]:
+    ) -> tuple[list[Trained], list[Settings]]:
         """Train the first `depth` layers, or all. The first one will fill gaps."""
         hidden, chosen = self._hidden_layers()[:depth], self._layer_choices()[:depth]
-        stack, settings = layerwise.fit_stack(
-            self._schema.layer,
-            hidden,
-            chosen,
-            source,
-            run,
-            self._seed,
-            (0, top_samples * (len(hidden) - 1)),
+        visible, samplers = source.rows.schema.layer, (0, len(hidden) - 1 if top_samples else 0)
+        return fit_stack(visible, hidden, chosen, source, run, run.seed, samplers)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Unrolled(Stack):
+    fine_tune_optimizer: str = "adam"
+    dropout: float = 0.0
+    early_stopping: bool = False
+
+    def _fine_tuning(self) -> FineTuning:
+        return replace(
+            super()._fine_tuning(),
+            optimizer=parameters.one_of("fine_tune_optimizer", self.fine_tune_optimizer, RATES),
+            dropout=parameters.number("dropout", self.dropout, below=1),
+            early_stopping=parameters.one_of("early_stopping", self.early_stopping, (True, False)),
         )
-        self.settings_ = settings
-        if stack:
-            self._first: Trained = stack[0]
-        return stack
 
-    def _wake_sleep(
-        self, net: BeliefNet, top: Trained, top_data: Data, source: Source, run: Run
-    ) -> tuple[BeliefNet, Trained]:
-        greedy = self.settings_[-1]
-        n_updates = self.n_fine_tune_updates
-        n_updates = -(-greedy.n_updates // 3) if n_updates is None else n_updates
-        rate = self.fine_tune_learning_rate or greedy.learning_rate / _WAKE_SLEEP_SLOWER
-        rule = "cd" if greedy.rule in ("cd", *RECONSTRUCTION_RULES) else "pcd"
-        settings = replace(
-            greedy,
-            rule=rule,
-            learning_rate=rate,
-            n_updates=greedy.n_updates + n_updates,
-            activations=(None, None),
-            n_sweeps=self.n_sweeps or 10,
-        )
-        seed = random.derive(self._seed, "wake-sleep")
-        top_learner = MachineLearner(top.machine.copy(), settings, top_data, seed)
-        top_learner.start_chains_at(top.chains)
-        net = BeliefNet([x.copy() for x in net.up], [x.copy() for x in net.down])
-        bottom = self._first.machine if source.gaps_a_row is not None and net.up else None
-        learner = WakeSleep(net, top_learner, bottom, seed)
-        run.train(
-            Stage("Wake-sleep", learner, source.batches(settings.batch_size), n_updates, rate)
-        )
-        return net, finish(top_learner, top_data, seed)
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._activations()
 
-    @property
-    def _bottom(self) -> Trained:
-        self._check_fitted()
-        return self._first
+    def _activations(self) -> list[str]:
+        chosen = parameters.activations(self.activation)[1]
+        return [networks.hidden_activation(layer, chosen) for layer in self._hidden_layers()]
 
-    @property
-    @abstractmethod
-    def _upward_weights(self) -> list[Tensor]: ...
-
-    @property
-    @isolated
-    def weights_(self) -> list[np.ndarray]:
-        """The weights of the upward pass, each lower by upper."""
-        self._check_fitted()
-        first, *rest = (weights.cpu().numpy().copy() for weights in self._upward_weights)
-        return [first[self._schema.feature_order], *rest]
-
-    @property
-    def hidden_sizes_(self) -> list[int]:
-        self._check_fitted()
-        return [weights.shape[1] for weights in self._upward_weights]
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.hidden_sizes_[-1]
-
-    @property
-    def _activations(self) -> list[str | None]:
-        return [settings.activations[1] for settings in self.settings_]
-
-    @staticmethod
-    def _widest_of(machines: Sequence[Machine]) -> int:
-        return max(machine.units.width for machine in machines)
+    def _encoder(self, stack: list[Trained]) -> networks.Network:
+        return networks.encoder([trained.machine for trained in stack], self._activations())

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..kernels import random
-from ..kernels.graphs import Graphs
-from ..kernels.products import product
+from ..backends import random
+from ..backends.graphs import Graphs
+from ..backends.products import product
 from ..models import activation
 from ..models.network import Network
 from . import ranks
-from .errors import compare
 from .loop import Batch, DivergenceError, Measures
-from .optimizers import Optimizer, Rate
+from .rules.errors import compare
+from .steps.optimizers import Optimizer, Rate
 
 _PATIENCE = 20  # measures with no gain, of a hundred in a run
 _EPSILON = 1e-8  # the gradients of deep layers are far smaller than a machine's
@@ -31,11 +31,10 @@ class Backprop:
 
 def _loss(network: Network, field: Tensor, targets: Tensor) -> Tensor:
     """The cross-entropy of discrete outputs, plus half the squared error of real ones."""
-    output, precision = network.output, network.output.real_columns.to(field)
-    log_p = output.log_weight(targets, field, precision) - output.log_normaliser(
-        field, precision
-    ).sum(1)
-    return -log_p.mean() - precision.sum() * math.log(2 * math.pi) / 2
+    output = network.output
+    log_p = output.log_weight_of_features(targets, field) - output.log_normaliser(field).sum(1)
+    n_real = 0 if output.quadratic is None else output.quadratic.block.size
+    return -log_p.mean() - n_real * math.log(2 * math.pi) / 2
 
 
 class BackpropLearner:
@@ -84,7 +83,7 @@ class BackpropLearner:
                 values.append(output if kept is None else output * kept)
         self._last = field, targets
         # For every kind of output unit, the loss falls fastest along target - mean.
-        error, sums, _ = compare(targets, self.network.output.mean(field, None))
+        error, sums, _ = compare(targets, self.network.output.mean(field))
         self._directions[-1].copy_(sums)
         for i in reversed(range(n)):
             product(values[i].T, error, out=self._directions[i])
@@ -109,14 +108,20 @@ class BackpropLearner:
             raise DivergenceError("Fine-tuning diverged. Lower fine_tune_learning_rate.")
         if self.held_out is None:
             return {"loss": float(loss)}
-        n, (inputs, targets) = len(self.network.weights), self.held_out
-        now = replace(self.network, weights=self._parameters[:n], biases=self._parameters[n:])
+        now, (inputs, targets) = self._as_it_stands(), self.held_out
         held_out = float(_loss(now, now.forward(inputs), targets))
         self.record[1] += 1
         if held_out < self.record[0]:
             self.record[0], self.record[1] = held_out, 0
             self.best.copy_(self.flat)
         return {"loss": float(loss), "held_out_loss": held_out}
+
+    def _as_it_stands(self) -> Network:
+        n = len(self.network.weights)
+        return replace(self.network, weights=self._parameters[:n], biases=self._parameters[n:])
+
+    def snapshot(self) -> Network:
+        return self._as_it_stands().mapped(torch.clone)
 
     def has_stalled(self) -> bool:
         return self.held_out is not None and self.record[1].item() >= _PATIENCE

@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
-from ..kernels.cpu.driver import Driver
+from ..backends.cpu.driver import Driver
 from ..models.machine import Machine
+from ..units import Binary
 from . import ranks
-from .ascent import OFFSET_RATE, Ascent
-from .contrastive import Persistent
+from .rules.contrastive import Persistent
 from .settings import Settings
+from .steps.ascent import OFFSET_RATE, Ascent
 
 _MOST_SWEEPS = 2  # with more, sweeps that follow only the flips are faster
 _MOST_CHAINS = 512
@@ -15,11 +16,11 @@ _MOST_CHAINS = 512
 
 def suits(machine: Machine, settings: Settings) -> bool:
     plain = (settings.rule, settings.sampler, settings.optimizer) == ("pcd", "gibbs", "sgd")
-    extras = settings.momentum or settings.label_weight or machine.mask is not None
-    binary = not machine.is_lateral and all(x.name == "binary" for x in machine.units.blocks)
+    extras = settings.momentum or settings.label_weight or machine.coupling.mask is not None
+    binary = not machine.is_lateral and all(type(x) is Binary for x in machine.units.blocks)
     small = settings.n_sweeps <= _MOST_SWEEPS and settings.n_chains <= _MOST_CHAINS
     return (
-        plain and binary and small and not extras and machine.weights.is_cpu and ranks.count() == 1
+        plain and binary and small and not extras and machine.has_cpu_kernels and ranks.count() == 1
     )
 
 
@@ -49,4 +50,4 @@ class Fused:
             )
         constants = rate, settings.l1, settings.l2, OFFSET_RATE, float(settings.centered)
         self._driver.update(data, settings.n_sweeps, constants)
-        machine.weights_changed()
+        machine.coupling.mark_changed()

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels import random
-from ..kernels.devices import upload
-from ..kernels.graphs import Graphs
+from ..backends import random
+from ..backends.devices import upload
+from ..backends.graphs import Graphs
 from ..models.machine import Machine
 from ..sampling import gibbs, mean_field
 from .loop import Batch
@@ -29,7 +29,7 @@ class Filler:
         self.machine = machine
         self.is_deep = bool(machine.n_latent) and not machine.is_lateral
         self.has_gaps = gaps_a_row is not None
-        self._graphs = Graphs(machine.device, machine.weights_changed)
+        self._graphs = Graphs(machine.device, machine.coupling.mark_changed)
         self.is_needed = self.has_gaps or machine.n_latent > 0
         self.typical = typical  # the mean features, where mean field starts
         self.starts, n_kept = None, 0
@@ -48,9 +48,7 @@ class Filler:
     @classmethod
     def forgetful(cls, machine: Machine) -> "Filler":
         """For a machine that no longer learns, whose draws need no place in a checkpoint."""
-        return cls(
-            machine, np.zeros(0, int), 0, machine.units.mean(machine.bias, machine.precision)
-        )
+        return cls(machine, np.zeros(0, int), 0, machine.units.mean(machine.bias))
 
     def fill(self, batch: Batch) -> Tensor:
         """States of the first layer."""

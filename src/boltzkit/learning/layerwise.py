@@ -1,26 +1,20 @@
-"""Greedy training of a stack, one layer at a time."""
+"""The rows that the upper layers of a stack learn from."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels import random
-from ..models import shapes
+from ..backends import random
 from ..models.activation import activate
 from ..models.machine import Machine
-from ..units import Layer
 from .gaps import Filler
 from .learner import Data
-from .loop import Batch, Batches, Trainer
+from .loop import Batch, Batches
 from .mixture import N_ROWS
 from .settings import Settings
-from .trained import Trained
-from .tuning import fit_machine
 
 
 @dataclass(frozen=True)
@@ -82,33 +76,6 @@ def lifted(data: Data, stack: Sequence[Machine], settings: Sequence[Settings]) -
     for machine, own in zip(stack, settings, strict=False):
         data = Lifted(data, machine, own)
     return data
-
-
-def fit_stack(
-    visible: Layer, hidden: Sequence[Layer], chosen: Sequence[dict[str, Any]], data: Data,
-    trainer: Trainer, seed: int, samplers: Container[int] = (),
-) -> tuple[list[Trained], list[Settings]]:  # fmt: skip
-    """Fit an RBM to the data, the next to its hidden activities, and so on (Hinton et al. 2006).
-
-    `samplers` are the depths of the RBMs that will draw samples or fill gaps later.
-    """
-    stack, settings = [], []
-    for depth, (layer, choices) in enumerate(zip(hidden, chosen, strict=True)):
-        own_seed = random.derive(seed, "layer", depth)
-        make = partial(shapes.restricted, visible, layer, data.means, None, own_seed)
-        trained, used = fit_machine(
-            f"Layer {depth + 1}",
-            make,
-            choices,
-            data,
-            trainer,
-            own_seed,
-            will_sample=depth in samplers,
-        )
-        stack.append(trained)
-        settings.append(used)
-        visible, data = layer, Lifted(data, trained.machine, used)
-    return stack, settings
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels.devices import check_room
-from ..kernels.graphs import Graphs
+from ..backends.devices import check_room
+from ..backends.graphs import Graphs
 from ..models.machine import Machine
+from ..models.shapes import fix_gauge
 from ..sampling import gibbs
 from ..sampling.tempering import N_RUNGS
-from . import fused, labels, ranks
-from .ascent import Ascent
-from .contrastive import Contrastive, Exact, Persistent
+from . import fused, ranks
 from .gaps import Filler
 from .loop import UPDATES_A_MEASURE, Batch, Batches, DivergenceError, Measures, Stage, prefixed
 from .mixture import effort_for
-from .pseudo_likelihood import PseudoLikelihood
-from .reconstruction import Reconstruction
-from .rule import Direction, Rule
+from .rules import labels
+from .rules.contrastive import Contrastive, Exact, Persistent
+from .rules.protocol import Direction, Rule
+from .rules.pseudo_likelihood import PseudoLikelihood
+from .rules.reconstruction import Reconstruction
 from .settings import RECONSTRUCTION_RULES, Settings
+from .steps.ascent import Ascent
 
 _BYTES_A_CELL = 12  # a state, its field and its mean
 _FEWEST_ROWS_TO_JUDGE = 4  # one row may just be odd
@@ -92,7 +94,7 @@ class MachineLearner:
         self.rule = _rule(machine, settings, data, seed)
         self.ascent = Ascent(machine, settings, seed)
         self.filler = Filler(machine, data.gaps_a_row, data.n_rows, self.ascent.offsets)
-        self._fused, self._graphs = None, Graphs(machine.device, machine.weights_changed)
+        self._fused, self._graphs = None, Graphs(machine.device, machine.coupling.mark_changed)
         if isinstance(self.rule, Persistent) and fused.suits(machine, settings):
             self._fused = fused.Fused(self.rule, self.ascent)
         self._states, self._earlier, self._next = torch.empty(0), 0, 0
@@ -102,6 +104,11 @@ class MachineLearner:
     def chains(self) -> Tensor | None:
         """States of the first layer under the model, if the rule keeps any."""
         return self.rule.samples.clone() if isinstance(self.rule, Persistent) else None
+
+    def snapshot(self) -> Machine:
+        machine = self.machine.copy()
+        fix_gauge(machine)
+        return machine
 
     def stage(self, name: str, data: Data) -> Stage:
         settings = self.settings

@@ -35,6 +35,9 @@ class Learner(Protocol):
     def restored(self) -> None:
         """Called after the tensors of `state` were overwritten."""
 
+    def snapshot(self) -> object:
+        """A copy of what is being learned."""
+
 
 def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
     return {f"{prefix}.{name}": tensor for name, tensor in state.items()}
@@ -62,6 +65,8 @@ Callback = Callable[[Stage, int, Measures | None], None]  # after each update, w
 
 class Trainer(Protocol):
     """Runs stages, with whatever progress, history and checkpoints the caller wants."""
+
+    is_stopped: bool  # The user has ended the run, so no stage makes another update.
 
     def train(self, stage: Stage) -> None: ...
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import random
-from ..kernels.products import product
+from ..backends import random
+from ..backends.products import product
 from ..models.machine import Machine, has_gaps
 from ..models.mixture import Mixture
 from ..sampling import gibbs
 from ..sampling.annealing import anneal
-from ..units import Layer
+from ..units import Layer, Quadratic
 from .settings import Settings
 
 MOST_COMPONENTS = 32
@@ -42,12 +42,13 @@ def fit_components(units: Layer, features: Tensor, memberships: Tensor) -> Mixtu
     sums = product(features.T, memberships).T.contiguous()
     overall = (sums.sum(0) + uniform) / (len(features) + 1)
     means = (sums + overall) / (counts[:, None] + 1)
-    precision = torch.zeros_like(overall)
-    if not units.is_discrete:
-        within = (features.square().sum(0) - counts @ means.square() + 1) / (len(features) + 1)
-        precision = units.real_columns.to(features.device) / within.clamp(min=_LEAST_VARIANCE)
-    log_shares = (counts + 0.1).log().log_softmax(0)
-    return Mixture(units, log_shares, units.field_for(means, precision), precision)
+    units = units.mapped(torch.clone)
+    for block, _, columns in units.spans:
+        if isinstance(block, Quadratic):
+            within = features[:, columns].square().sum(0) - counts @ means[:, columns].square()
+            variance = (within + 1) / (len(features) + 1)
+            block.precision.copy_(1 / variance.clamp(min=_LEAST_VARIANCE))
+    return Mixture(units, (counts + 0.1).log().log_softmax(0), units.field_for(means))
 
 
 def _distances_to_seeds(features: Tensor, n_seeds: int, seed: int) -> Iterator[Tensor]:
@@ -62,15 +63,16 @@ def _distances_to_seeds(features: Tensor, n_seeds: int, seed: int) -> Iterator[T
         yield distances
 
 
-def _memberships(units: Layer, features: Tensor, seed: int, n_iterations: int) -> Tensor:
+def _memberships(units: Layer, states: Tensor, seed: int, n_iterations: int) -> Tensor:
     """[row, component], after EM. Components are halved while Akaike's criterion gains."""
+    features = units.features(states).contiguous()
     size = max(1, min(MOST_COMPONENTS, len(features) // _FEWEST_ROWS_A_COMPONENT))
     distances = torch.stack(list(_distances_to_seeds(features, size, seed)), 1)
     best, best_score = distances[:, :0], -torch.inf
     while size:
         memberships = torch.eye(size).to(features)[distances[:, :size].argmin(1)]
         for _ in range(n_iterations):
-            logits = fit_components(units, features, memberships).log_joint_of_features(features)
+            logits = fit_components(units, features, memberships).log_joint(states, features)
             memberships = _soften(logits)
         # A component of a few rows would store them, unless other rows are pooled with them.
         memberships = _soften(logits[:, _large_enough(memberships)])
@@ -112,15 +114,12 @@ def fit_to_rows(
 
     `like` is an earlier one for the same rows, which saves finding their clusters again.
     """
-    features = machine.units.features(completed(machine, rows, seed))
-    visible = machine.visible
+    states, n_visible = completed(machine, rows, seed), machine.n_visible
     if like is None or has_gaps(rows):
-        memberships = _memberships(
-            visible, features[:, : visible.width].contiguous(), seed, n_iterations
-        )
+        memberships = _memberships(machine.visible, states[:, :n_visible], seed, n_iterations)
     else:
-        memberships = _soften(like.marginal(visible).log_joint(rows))
-    return fit_components(machine.units, features, memberships)
+        memberships = _soften(like.marginal(n_visible).log_joint(rows))
+    return fit_components(machine.units, machine.units.features(states), memberships)
 
 
 def fit_to_machine(machine: Machine, seed: int) -> tuple[Mixture, Tensor]:
@@ -128,9 +127,7 @@ def fit_to_machine(machine: Machine, seed: int) -> tuple[Mixture, Tensor]:
     blank = machine.bias.new_empty(N_ROWS // 4, 0)
     counters = random.streams(random.derive(seed, "tempered"), len(blank), device=machine.device)
     # With no field at all, no mode is favoured at the start by biases that the weights cancel.
-    flat = Mixture(
-        machine.units, blank.new_zeros(1), torch.zeros_like(machine.bias[None]), machine.precision
-    )
+    flat = Mixture(machine.units, blank.new_zeros(1), torch.zeros_like(machine.bias[None]))
     chains = gibbs.Chains(flat.draw(blank.new_zeros(len(blank), 1), counters), counters)
     anneal(machine, flat, chains, 1000)
     samples = chains.states[:, machine.span(0)]

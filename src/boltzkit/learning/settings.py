@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..sampling import Sampler
+
 Activations = tuple[str | None, str | None]  # visible, hidden; None is the units' mean
 
 LIKELIHOOD_RULES = ("pcd", "cd", "exact")
@@ -17,7 +19,7 @@ class Settings:
     batch_size: int
     n_chains: int
     n_sweeps: int
-    sampler: str
+    sampler: str | Sampler
     optimizer: str
     learning_rate: float
     momentum: float

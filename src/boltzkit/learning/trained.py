@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..kernels import random
+from ..backends import random
 from ..likelihood import partition
 from ..likelihood.estimate import Estimate
 from ..models.belief_net import BeliefNet
@@ -15,9 +15,9 @@ from ..models.mixture import Mixture
 from ..models.shapes import fix_gauge
 from ..sampling import ancestral, gibbs, independent
 from ..sampling.conditional import Conditional
-from .contrastive import Persistent
 from .learner import Data, MachineLearner
 from .mixture import effort_for, fit_to_machine, fit_to_rows
+from .rules.contrastive import Persistent
 
 
 @dataclass(eq=False)

@@ -5,19 +5,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..kernels import random
-from ..kernels.graphs import Graphs
-from ..kernels.products import product
+from ..backends import random
+from ..backends.graphs import Graphs
+from ..backends.products import product
 from ..models.belief_net import BeliefNet
 from ..models.machine import Machine
 from ..sampling import ancestral
-from .ascent import Ascent
-from .contrastive import Contrastive, Persistent
-from .errors import compare
 from .gaps import Filler
 from .learner import MachineLearner
 from .loop import Batch, Measures, prefixed
-from .rule import Direction
+from .rules.contrastive import Contrastive, Persistent
+from .rules.errors import compare
+from .rules.protocol import Direction
+from .steps.ascent import Ascent
 
 
 def delta_rule(machine: Machine, side: int, given: Tensor, target: Tensor) -> Direction:
@@ -29,7 +29,11 @@ def delta_rule(machine: Machine, side: int, given: Tensor, target: Tensor) -> Di
     error, sums, means = compare(
         features[1 - side], machine.mean(1 - side, machine.field(side, given), True)
     )
-    weights = product(error.T, given) if side else machine.layers[0].correlate(given, error)
+    weights = (
+        product(error.T, given)
+        if side
+        else machine.coupling.correlation(machine.layers[0], given, error)
+    )
     own, order = features[side].mean(0), -1 if side else 1
     bias, means = (torch.cat(x[::order]) for x in ((torch.zeros_like(own), sums), (own, means)))
     return Direction(weights, bias, means, features.__getitem__)
@@ -52,7 +56,7 @@ class WakeSleep:
         assert isinstance(rule, Contrastive | Persistent)
         self._rule = rule
         self._graphs = Graphs(
-            top.machine.device, *(machine.weights_changed for machine in (*net.up, *net.down))
+            top.machine.device, *(machine.coupling.mark_changed for machine in (*net.up, *net.down))
         )
 
     def _wake(self, rows: Tensor, counters: Tensor) -> list[Tensor]:
@@ -74,6 +78,9 @@ class WakeSleep:
         directions = self._graphs.run(self._sleep, dreams, batch.counters, *wake)
         for ascent, direction in zip(self.generative + self.recognition, directions, strict=True):
             ascent.apply(number, direction, rate)
+
+    def snapshot(self) -> BeliefNet:
+        return BeliefNet([x.copy() for x in self.net.up], [x.copy() for x in self.net.down])
 
     def measure(self) -> Measures:
         return self.top.measure()

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import random
-from ..models.machine import Machine, States, has_gaps, pad_missing
+from ..backends import random
+from ..couplings import States
+from ..models.machine import Machine, has_gaps, pad_missing
 from ..sampling import mean_field
 from ..sampling.annealing import anneal
 from ..sampling.conditional import N_CHAINS, Conditional, group_logsumexp
@@ -58,8 +59,8 @@ class Region(NamedTuple):
 def mean_field_bound(machine: Machine, rows: States, start: Tensor) -> Tensor:
     """E_q[-energy] + entropy of q, for the mean-field q (Salakhutdinov and Hinton 2009)."""
     part, (field, other_field), (means, _) = mean_field.infer(machine, rows, start)
-    # A free unit's quadratic energy cancels against its entropy's.
-    linear, summed = means * (part.biases[0] - field), part.log_normaliser(0, field)
+    # A free unit's base measure cancels against its entropy's.
+    linear, summed = means * (part.biases[0] - field), part.layers[0].log_normaliser(field)
     if part is machine:
         rows = machine.with_latent(rows)
         linear, summed = linear * part.layers[0].per_column(rows.isnan()), summed * rows.isnan()
@@ -74,14 +75,13 @@ def _over_second_layer(machine: Machine, rows: Tensor) -> Tensor:
     first, second = machine.layers
     states, _ = completions(second, rows.new_full((1, second.size), torch.nan))
     fields = machine.field(1, states)
-    own = machine.log_weight(1, states, machine.biases[1])
-    summed = machine.log_normaliser(0, fields)
+    own = second.log_weight(states, machine.biases[1])
+    summed = first.log_normaliser(fields)
     results = []
     for part in rows.split(max(1, 2**22 // len(states))):
         known = first.known_features(part)
         log_joint = own + known @ fields.T + part.isnan().double() @ summed.T
-        quadratic = known.square() @ machine.precisions[0] / 2
-        results.append(log_joint.logsumexp(1) - quadratic)
+        results.append(log_joint.logsumexp(1) + first.log_base(part))
     return torch.cat(results)
 
 
@@ -94,13 +94,15 @@ def _importance_sampled(
     weights are even. Reciprocal importance sampling, from the other chains' fields, then
     overshoots (Gelfand and Dey 1994), so the distance between the two counts as variance.
     """
-    machine, first = conditional.machine.double, conditional.machine.layers[0]
+    machine = conditional.machine.double
+    first = machine.layers[0]
     rows, variants = machine.with_latent(rows), machine.with_latent(region.variants)
     fields, drawn = conditional.looks(rows, N_DRAWS)
     fields, missing = fields.double(), rows.isnan()[:, None]
-    features = first.features(drawn.double()) * first.per_column(missing)
-    log_q = features @ fields.mT - (machine.log_normaliser(0, fields) * missing).sum(2)[:, None]
-    log_q -= (features.square() @ machine.precisions[0] / 2)[..., None]
+    filled = torch.where(missing, drawn.double(), torch.nan)
+    features = first.known_features(filled)
+    log_q = features @ fields.mT - (first.log_normaliser(fields) * missing).sum(2)[:, None]
+    log_q += first.log_base(filled)[..., None]
     chain = torch.arange(N_DRAWS, device=rows.device) % N_CHAINS
     from_others = log_q.masked_fill(chain[:, None] == chain, -math.inf).logsumexp(2)
     from_others -= math.log(N_DRAWS - N_DRAWS // N_CHAINS)

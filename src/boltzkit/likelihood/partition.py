@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import random
+from ..backends import random
 from ..models.machine import Machine
 from ..models.mixture import Mixture
 from ..sampling import gibbs

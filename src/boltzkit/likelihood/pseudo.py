@@ -13,7 +13,7 @@ _CELLS_AT_ONCE = 2**18  # small enough to stay in cache
 
 def block_changes(machine: Machine, rows: Tensor, field: Tensor, number: int) -> Tensor:
     """The change of log p if a unit of one discrete block takes a state: [row, unit, state]."""
-    block, units, columns = list(machine.layers[0].spans())[number]
+    block, units, columns = machine.layers[0].spans[number]
     states, weights = rows[:, units], machine.weights[columns]
     direct = field[:, columns] if machine.is_lateral else machine.bias[None, columns]
     if not isinstance(block, Categorical):  # The only change is a flip.
@@ -45,8 +45,8 @@ def _through_second_layer(
     results = []
     for part, amount in zip(field.split(size), amounts.split(size), strict=True):
         moved = torch.addcmul(part[:, None], amount[..., None], weights).flatten(0, 1)
-        after = machine.log_normalisers(1, moved).view(len(part), -1)
-        results.append(after - machine.log_normalisers(1, part)[:, None])
+        after = machine.layers[1].total_log_normaliser(moved).view(len(part), -1)
+        results.append(after - machine.layers[1].total_log_normaliser(part)[:, None])
     return torch.cat(results)
 
 

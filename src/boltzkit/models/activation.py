@@ -18,21 +18,21 @@ _THRESHOLD = torch.ops.aten.threshold_backward.grad_input
 
 
 @lru_cache(maxsize=64)
-def _units(name: str, width: int) -> Layer:
-    return Layer((_FAMILY_OF[name](width),))
+def _units(name: str, width: int, device: torch.device) -> Layer:
+    return Layer((_FAMILY_OF[name](width),)).initial(device)
 
 
 def apply(name: str, field: Tensor, overwrite: bool = False) -> Tensor:
     if name in ("linear", "relu"):
         return field if name == "linear" else field.relu()
-    return _units(name, field.shape[-1]).mean(field, None, overwrite)
+    return _units(name, field.shape[-1], field.device).mean(field, overwrite)
 
 
 def pull_back(name: str, field: Tensor, output: Tensor, error: Tensor) -> Tensor:
     """The chain rule: from a derivative by the output to that by the field, perhaps in place."""
     if name in ("linear", "relu"):
         return error if name == "linear" else _THRESHOLD(error, output, 0, grad_input=error)
-    return _units(name, field.shape[-1]).pull_back(field, None, output, error)
+    return _units(name, field.shape[-1], field.device).pull_back(field, output, error)
 
 
 def slope(layer: Layer, name: str | None) -> Slope | None:

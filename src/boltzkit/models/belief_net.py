@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..kernels import random
+from ..backends import random
 from .activation import activate
 from .machine import Machine
 

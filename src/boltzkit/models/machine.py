@@ -1,30 +1,33 @@
 """The undirected machine. The BM, the RBM and the DBM are shapes of it."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels.coupling import Coupling
-from ..kernels.cpu import units as kernels
+from ..backends.choice import uses_cpu_kernels
+from ..backends.cpu import units as kernels
+from ..backends.layout import Layout
+from ..couplings import Coupling, Dense, States
 from ..units import Layer
 
-States = Any  # a tensor; or, for complete rows of bits on the CPU, a SciPy CSR matrix
+T = TypeVar("T")
 
 _FEW_CELLS = 2**17  # NumPy, which starts sooner, searches this many faster than PyTorch's threads
 
 
 @dataclass(eq=False)
 class Machine:
-    """log p(x) = bias . f - precision . f^2 / 2 + f0' weights f1 - log Z, with f = features(x).
+    """log p(x) = bias . f + log_base(x) + f0' W f1 - log Z, with f = features(x).
 
     With two layers, f0 and f1 are theirs. An RBM has its visible units in the first; a DBM has
-    its even layers there and its odd layers in the second. With one layer, `weights` is
-    symmetric and the coupling term is f' weights f / 2.
+    its even layers there and its odd layers in the second. With one layer, W is symmetric and
+    the coupling term is f' W f / 2.
 
     The first `n_visible` units stand for data. The rest of the first layer is *latent*: to
     every algorithm those are cells that are always missing.
@@ -32,14 +35,20 @@ class Machine:
 
     layers: tuple[Layer, ...]
     n_visible: int
-    weights: Tensor
+    coupling: Coupling
     bias: Tensor  # both layers, end to end
-    precision: Tensor  # likewise; zero for discrete units
-    mask: Tensor | None = None  # False where a weight is held at zero
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __post_init__(self) -> None:
+        self.bias = self.bias.clone() if self.bias.is_inference() else self.bias
+        self._derived: dict[str, tuple[int, Any]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[Layer, ...], int, Coupling, Tensor]]:
         """Without the cached views, which would no longer share the tensors' memory."""
-        return Machine, tuple(getattr(self, field.name) for field in fields(self))
+        return Machine, (self.layers, self.n_visible, self.coupling, self.bias)
+
+    @property
+    def weights(self) -> Tensor:
+        return self.coupling.weights
 
     @property
     def is_lateral(self) -> bool:
@@ -51,7 +60,7 @@ class Machine:
 
     @property
     def device(self) -> torch.device:
-        return self.weights.device
+        return self.bias.device
 
     @cached_property
     def units(self) -> Layer:
@@ -83,71 +92,60 @@ class Machine:
         """A view for each layer."""
         return [self.bias[self.columns(side)] for side in range(len(self.layers))]
 
-    @cached_property
-    def precisions(self) -> list[Tensor]:
-        return [self.precision[self.columns(side)] for side in range(len(self.layers))]
-
-    @cached_property
-    def for_kernels(self) -> list[Any]:
-        """Each layer's layout, biases and precisions, as arrays."""
-        parts = zip(self.layers, self.biases, self.precisions, strict=True)
-        return [(layer.layout, bias.numpy(), precision.numpy()) for layer, bias, precision in parts]
-
-    @cached_property
-    def coupling(self) -> Coupling:
-        return Coupling(self.weights, self.is_lateral)
-
-    @cached_property
-    def double(self) -> "Machine":
-        """A float64 copy, which runs on the plain PyTorch path."""
-        weights, bias, precision = (x.double() for x in (self.weights, self.bias, self.precision))
-        return replace(self, weights=weights, bias=bias, precision=precision)
-
-    @cached_property
-    def halves(self) -> tuple["Machine", "Machine"]:
-        """The second layer with the visible units alone, and with the latent ones alone."""
-
-        def part(layer: Layer, columns: slice) -> Machine:
-            bias, precision = (
-                torch.cat([x[0][columns], x[1]]) for x in (self.biases, self.precisions)
-            )
-            return Machine(
-                (layer, self.layers[1]), layer.size, self.weights[columns], bias, precision
-            )
-
-        visible, latent = self.layers[0].split(self.n_visible)
-        return part(visible, slice(visible.width)), part(latent, slice(visible.width, None))
-
-    def weights_changed(self) -> None:
-        """Call after writing to the parameters, to drop the copies made for speed."""
-        for name in ("coupling", "double", "halves"):
-            self.__dict__.pop(name, None)
-
-    def copy(self) -> "Machine":
-        weights, bias, precision = (x.clone() for x in (self.weights, self.bias, self.precision))
-        return replace(self, weights=weights, bias=bias, precision=precision)
-
-    def at_temperature(self, temperature: float) -> "Machine":
-        if temperature == 1:
-            return self
-        weights, bias, precision = (
-            x / temperature for x in (self.weights, self.bias, self.precision)
-        )
-        return replace(self, weights=weights, bias=bias, precision=precision)
-
     def with_latent(self, rows: Tensor) -> Tensor:
         """Visible rows as rows of the first layer."""
         return pad_missing(rows, self.layers[0].size)
+
+    # Other machines that follow from this one.
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Machine":
+        """The machine with a function applied to every parameter."""
+        layers = tuple(layer.mapped(function) for layer in self.layers)
+        coupling = self.coupling.with_weights(function(self.weights))
+        return Machine(layers, self.n_visible, coupling, function(self.bias))
+
+    def copy(self) -> "Machine":
+        return self.mapped(torch.clone)
+
+    def at_temperature(self, temperature: float) -> "Machine":
+        return self if temperature == 1 else self.mapped(lambda x: x / temperature)
+
+    def _until_changed(self, name: str, make: Callable[[], T]) -> T:
+        tensors = self.bias, *(x for x in self.units.parameters if not x.is_inference())
+        version = self.coupling.version + sum(x._version for x in tensors)
+        if self._derived.get(name, (None,))[0] != version:
+            self._derived[name] = version, make()
+        made: T = self._derived[name][1]
+        return made
+
+    @property
+    def double(self) -> "Machine":
+        """A float64 copy, which runs on the plain PyTorch path."""
+        return self._until_changed("double", lambda: self.mapped(Tensor.double))
+
+    @property
+    def halves(self) -> tuple["Machine", "Machine"]:
+        """The second layer with the visible units alone, and with the latent ones alone."""
+
+        def half(layer: Layer, columns: slice) -> Machine:
+            bias = torch.cat([self.biases[0][columns], self.biases[1]])
+            return Machine((layer, self.layers[1]), layer.size, Dense(self.weights[columns]), bias)
+
+        def both() -> tuple[Machine, Machine]:
+            visible, latent = self.layers[0].split(self.n_visible)
+            return half(visible, slice(visible.width)), half(latent, slice(visible.width, None))
+
+        return self._until_changed("halves", both)
+
+    # Fields, and the laws that they give.
 
     def field_of_features(self, side: int, features: States) -> Tensor:
         return self.coupling.product(features, self.biases[self.opposite(side)], side)
 
     def field(self, side: int, states: States) -> Tensor:
         """The field that these states of layer `side` give the opposite layer."""
-        layer, coupling = self.layers[side], self.coupling
-        if coupling.has_cpu_kernels:
-            return coupling.fields(layer.layout, states, self.biases[self.opposite(side)], side)
-        return self.field_of_features(side, layer.features(states))
+        start = self.biases[self.opposite(side)]
+        return self.coupling.field(self.layers[side], states, start, side)
 
     def reconstruction_field(self, states: Tensor) -> Tensor:
         """The field on the first layer that its own states cause, with the second at its means."""
@@ -155,35 +153,35 @@ class Machine:
         return field if self.is_lateral else self.field_of_features(1, self.mean(1, field, True))
 
     def mean(self, side: int, field: Tensor, overwrite: bool = False) -> Tensor:
-        return self.layers[side].mean(field, self.precisions[side], overwrite)
+        return self.layers[side].mean(field, overwrite)
 
     def draw(self, side: int, field: Tensor, u: Tensor) -> Tensor:
-        return self.layers[side].draw(field, self.precisions[side], u)
+        return self.layers[side].draw(field, u)
 
-    def log_normaliser(self, side: int, field: Tensor) -> Tensor:
-        return self.layers[side].log_normaliser(field, self.precisions[side])
+    @property
+    def has_cpu_kernels(self) -> bool:
+        return uses_cpu_kernels(self.weights, self.units.layout)
 
-    def log_weight(self, side: int, features: Tensor, field: Tensor) -> Tensor:
-        return self.layers[side].log_weight(features, field, self.precisions[side])
+    def for_kernels(self, side: int) -> tuple[Layout, np.ndarray, np.ndarray]:
+        """A layer's layout, biases and precisions."""
+        layer = self.layers[side]
+        assert layer.layout is not None
+        return layer.layout, self.biases[side].numpy(), layer.kernel_precisions()
 
     # The methods below give a float64 for each row.
 
     def _by_kernel(self, what: int, side: int, states: Tensor, other: int, field: Tensor) -> Tensor:
-        layers, rows = self.for_kernels, states.numpy()
-        return torch.from_numpy(
-            kernels.log_densities(what, layers[side], rows, layers[other], field.numpy())
-        )
-
-    def log_normalisers(self, side: int, field: Tensor) -> Tensor:
-        """Summed over the layer."""
-        return self.layers[side].log_normalisers(field, self.precisions[side])
+        own, others = self.for_kernels(side), self.for_kernels(other)
+        values = kernels.log_densities(what, own, states.numpy(), others, field.numpy())
+        return torch.from_numpy(values)
 
     def log_probability(self, side: int, states: Tensor, field: Tensor) -> Tensor:
-        """Of one layer's states, given their field. NaN cells are summed out."""
-        if self.coupling.has_cpu_kernels:
+        """log p(one layer's states | their field). NaN cells are summed out."""
+        if self.has_cpu_kernels:
             return self._by_kernel(kernels.CONDITIONAL, side, states, side, field)
-        known = self.log_weight(side, self.layers[side].known_features(states), field)
-        return known - (self.log_normaliser(side, field) * ~states.isnan()).sum(1).double()
+        layer = self.layers[side]
+        normalisers = (layer.log_normaliser(field) * ~states.isnan()).sum(1, dtype=torch.float64)
+        return layer.log_weight(states, field) - normalisers
 
     def log_marginal(
         self,
@@ -198,18 +196,19 @@ class Machine:
         `field` saves a product if the caller has it. NaN states then add nothing of their own.
         """
         field = self.field(side, states) if field is None else field
-        bias, opposite = self.biases[side], self.opposite(side)
+        layer, bias, opposite = self.layers[side], self.biases[side], self.opposite(side)
         if not isinstance(states, Tensor):
-            result = self.log_normalisers(1, field) + torch.from_numpy(
-                states @ bias.double().numpy()
-            )
-        elif self.coupling.has_cpu_kernels:
+            own = torch.from_numpy(states @ bias.double().numpy())
+            result = own + self.layers[1].total_log_normaliser(field)
+        elif self.has_cpu_kernels:
             what = kernels.LATERAL if self.is_lateral else kernels.MARGINAL
             result = self._by_kernel(what, side, states, opposite, field)
+        elif self.is_lateral:
+            result = layer.log_weight(states, (bias + field) / 2).double()
         else:
-            slope = (bias + field) / 2 if self.is_lateral else bias
-            result = self.log_weight(side, self.layers[side].known_features(states), slope).double()
-            result += 0 if self.is_lateral else self.log_normalisers(opposite, field)
+            result = layer.log_weight(states, bias) + self.layers[opposite].total_log_normaliser(
+                field
+            )
         if other is None or self.is_lateral:
             return result
         return result + self.log_probability(opposite, other.expand(len(field), -1), field)

@@ -7,17 +7,17 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from ..kernels.coupling import Coupling
-from ..units import Layer, ReLU
+from ..couplings import Dense, States
+from ..units import FAMILIES, Layer, ReLU
 from . import activation
-from .machine import Machine, States
+from .machine import Machine
 
 
 class TruncatedNormalMean(nn.Module):
     """The mean of a ReLU unit: a smooth max(0, x)."""
 
     def forward(self, field: Tensor) -> Tensor:
-        return ReLU(field.shape[-1]).mean(field, field.new_ones(()))
+        return ReLU(field.shape[-1]).with_parameters({"precision": field.new_ones(())}).mean(field)
 
 
 class UnitMeans(nn.Module):
@@ -28,7 +28,7 @@ class UnitMeans(nn.Module):
         self.layer = layer
 
     def forward(self, field: Tensor) -> Tensor:
-        return self.layer.mean(field, field.new_ones(1, self.layer.width))
+        return self.layer.mapped(lambda x: x.to(field)).mean(field)
 
 
 _MODULES: dict[str, Callable[[], nn.Module]] = {
@@ -50,8 +50,11 @@ def _linear(weights: Tensor, bias: Tensor) -> nn.Linear:
     return linear
 
 
-def hidden_activation(machine: Machine, chosen: str | None) -> str:
-    return chosen or activation.MEAN_OF[machine.layers[1].blocks[0].name]
+def hidden_activation(layer: Layer, chosen: str | None) -> str:
+    family = type(layer.blocks[0])
+    if chosen is None and family not in FAMILIES.values():
+        raise ValueError(f"{family.__name__} units have no activation. Set `activation`.")
+    return chosen or activation.MEAN_OF[family.name]
 
 
 @dataclass(eq=False)
@@ -59,17 +62,18 @@ class Network:
     weights: list[Tensor]  # inputs by outputs
     biases: list[Tensor]
     activations: list[str]  # of all layers but the last
-    output: Layer  # the units whose field the last layer gives
+    output: Layer  # the units whose field the last layer gives, with their initial parameters
 
     @cached_property
-    def _couplings(self) -> list[Coupling]:
-        return [Coupling(weights) for weights in self.weights]
+    def _couplings(self) -> list[Dense]:
+        return [Dense(weights) for weights in self.weights]
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Network":
+        weights, biases = ([function(x) for x in own] for own in (self.weights, self.biases))
+        return Network(weights, biases, self.activations, self.output.mapped(function))
 
     def forward(self, x: States, first: int = 0, last: int | None = None) -> Tensor:
-        """Apply the layers from `first` up to `last`. The final layer gives a bare field.
-
-        A layer's weights may not change after its first use here.
-        """
+        """Apply the layers from `first` up to `last`. The final layer gives a bare field."""
         for i in range(first, len(self.weights) if last is None else last):
             x = self._couplings[i].product(x, self.biases[i])
             if i < len(self.activations):
@@ -95,7 +99,8 @@ def encoder(stack: Sequence[Machine], activations: Sequence[str]) -> Network:
 def with_head(network: Network, output: Layer, means: Tensor) -> Network:
     """Add a layer that starts by predicting these means."""
     weights = means.new_zeros(network.weights[-1].shape[1], output.width)
-    bias = output.field_for(means, torch.ones_like(means))
+    output = output.initial(means.device)
+    bias = output.field_for(means)
     return Network(
         [*network.weights, weights], [*network.biases, bias], network.activations, output
     )
@@ -105,9 +110,10 @@ def with_decoder(network: Network, stack: Sequence[Machine]) -> Network:
     """Add the downward pass (Hinton and Salakhutdinov 2006)."""
     weights, biases = list(network.weights), list(network.biases)
     for machine in reversed(stack):
-        precision = machine.precisions[0]
-        variance = torch.where(precision > 0, 1 / precision, 1)
+        variance = torch.ones_like(machine.biases[0])
+        if (real := machine.layers[0].quadratic) is not None:
+            variance[real.columns] = 1 / real.block.parameters["precision"]
         weights.append((machine.weights.T * variance).contiguous())
         biases.append(machine.biases[0] * variance)
     activations = network.activations + network.activations[-2::-1]
-    return Network(weights, biases, activations, stack[0].layers[0])
+    return Network(weights, biases, activations, stack[0].layers[0].initial(stack[0].device))

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import random
-from ..kernels.devices import check_room
-from ..kernels.products import add_transpose
+from ..backends import random
+from ..backends.devices import check_room
+from ..backends.products import add_transpose
+from ..couplings import Dense, Symmetric
 from ..units import Categorical, Layer
 from .machine import Machine
 
@@ -43,14 +44,12 @@ def check_size(n_rows: int, n_columns: int) -> None:
         )
 
 
-def _with_parameters(
-    layers: tuple[Layer, ...], visible: Layer, given: Given, mask: Tensor | None, precision: Tensor
+def _machine(
+    layers: tuple[Layer, ...], visible: Layer, weights: Tensor, bias: Tensor, mask: Tensor | None
 ) -> Machine:
-    weights, device = given.weights, given.weights.device
-    mask = None if mask is None else mask.to(device)
-    if mask is not None and weights[~mask].any():
-        raise ValueError("The mask forbids some nonzero weights. Set them to zero.")
-    return Machine(layers, visible.size, weights, given.bias, precision.to(device), mask)
+    form, device = Symmetric if len(layers) == 1 else Dense, weights.device
+    coupling = form(weights, None if mask is None else mask.to(device))
+    return Machine(tuple(x.initial(device) for x in layers), visible.size, coupling, bias)
 
 
 def _untrained(
@@ -59,19 +58,19 @@ def _untrained(
     """Nearly independent units whose visible means are found so, or else the given parameters."""
     n_rows, n_columns = layers[0].width, layers[-1].width
     check_size(n_rows, n_columns)
-    units = sum(layers[1:], layers[0])
     if isinstance(start, Given):
-        return _with_parameters(layers, visible, start, mask, units.unit_precisions())
+        if mask is not None and start.weights[~mask.to(start.weights.device)].any():
+            raise ValueError("The mask forbids some nonzero weights. Set them to zero.")
+        return _machine(layers, visible, *start, mask)
     means = start()
     check_room("Training", _BYTES_A_WEIGHT * n_rows * n_columns, means.device)
-    precision = units.unit_precisions().to(means.device)
-    bias = torch.zeros_like(precision)
+    bias = means.new_zeros(sum(layer.width for layer in layers), dtype=torch.float32)
     if len(layers) == 2:
-        for block, _, columns in layers[1].spans():
+        for block, _, columns in layers[1].spans:
             if block.name == "binary":
                 activity = min(0.5, max(_LEAST_ACTIVITY, _ACTIVE_UNITS / block.size))
                 bias[layers[0].width :][columns] = math.log(activity / (1 - activity))
-    bias[: visible.width] = visible.field_for(means, precision[: visible.width])
+    bias[: visible.width] = visible.initial(means.device).field_for(means)
     noise = random.normal(random.streams(seed, n_rows, device=means.device), n_columns)
     # The second bound keeps the weights' singular values below 1, as real units need.
     weights = noise * min(_START_DEVIATION, 0.25 / max(n_rows, n_columns) ** 0.5)
@@ -79,10 +78,9 @@ def _untrained(
         weights = add_transpose(weights.triu_(1))
         weights[: visible.width, : visible.width] = 0
     if mask is not None:
-        mask = mask.to(means.device)
-        weights *= mask
-    machine = Machine(layers, visible.size, weights, bias, precision, mask)
-    offsets = units.mean(bias, precision)
+        weights *= mask.to(means.device)
+    machine = _machine(layers, visible, weights, bias, mask)
+    offsets = machine.units.mean(bias)
     for side in range(len(layers)):  # The weights shall not move the means.
         own = machine.columns(machine.opposite(side))
         bias[own] -= offsets[machine.columns(side)] @ (weights.T if side else weights)
@@ -141,7 +139,7 @@ def fix_gauge(machine: Machine) -> None:
     """Make each categorical unit's weights and biases sum to zero. The law does not change."""
     layer, weights = machine.layers[0], machine.weights
     blocks = [
-        (block, columns) for block, _, columns in layer.spans() if isinstance(block, Categorical)
+        (block, columns) for block, _, columns in layer.spans if isinstance(block, Categorical)
     ]
 
     def centre(matrix: Tensor) -> Tensor:
@@ -161,4 +159,3 @@ def fix_gauge(machine: Machine) -> None:
         centre(machine.bias[:, None])
     if machine.is_lateral:  # Rounding leaves the couplings a little asymmetric.
         weights.copy_(add_transpose(weights)).div_(2)
-    machine.weights_changed()

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
-from ..data.containers import as_table, dense, take
-from ..data.frames import plain_column
-from ..data.order import RowOrder, check_weights
-from ..estimators.diagnostics import MOST_ROWS, paired_covariances, paired_means
+from ..fitted.diagnostics import Compared, most_rows, paired_covariances, paired_means
+from ..tables.containers import as_table, dense, take
+from ..tables.frames import plain_column
+from ..tables.order import RowOrder, check_weights
 from .panels import DATA_COLOUR, MODEL_COLOUR, literal, panels
 
 _MOST_PANELS, _MOST_BARS, _MOST_POINTS = 16, 10, 20_000
@@ -21,14 +21,16 @@ def _some(X: Any, sample_weight: Any = None) -> Any:
     """A few thousand rows, drawn in proportion to their weights."""
     table = as_table(X)
     order = RowOrder(table.shape[0], check_weights(sample_weight, table.shape[0]), 0)
-    return take(table, order.typical(MOST_ROWS))
+    return take(table, order.typical(most_rows(table)))
 
 
 def moments(model: Any, X: Any, samples: Any, sample_weight: Any = None) -> Figure:
     """Column means and pairwise covariances. A good model lies along the diagonal."""
-    drawn, data = model._compared(_some(samples)), model._compared(_some(X, sample_weight))
+    drawn, data = (Compared.of(model._model, x) for x in (_some(samples), _some(X, sample_weight)))
     figure, axes = panels(2, 2, (4.2, 3.8))
-    covariances = paired_covariances(drawn.features, data.features, model._schema.place_of_feature)
+    covariances = paired_covariances(
+        drawn.features, data.features, model._model.schema.place_of_feature
+    )
     pairs = {"Means": paired_means(drawn, data), "Covariances": covariances}
     for one, (title, (y, x)) in zip(axes, pairs.items(), strict=True):
         every = len(x) // _MOST_POINTS + 1

@@ -12,10 +12,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..atomic import check_output, replacing
-from ..data.containers import holds_sequences
-from ..estimators.diagnostics import LONGEST_MIXING_TIME, Diagnostics
+from ..fitted.diagnostics import LONGEST_MIXING_TIME, Diagnostics
+from ..io.model_files.container import FilePath
 from ..likelihood.estimate import Estimate
-from ..storage import FilePath
+from ..tables.containers import holds_sequences
 from . import comparisons, images, sequences, training
 
 _N_SAMPLES, _MOST_LISTED = 1000, 60

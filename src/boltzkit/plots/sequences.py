@@ -10,7 +10,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
-from ..data.containers import as_table
+from ..tables.containers import as_table
 from .panels import DATA_COLOUR, MODEL_COLOUR, literal, panels
 
 _SITES_A_ROW, _MOST_SITES = 60, 600

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..kernels import random
+from ..backends import random
 from ..models.belief_net import BeliefNet, draw_across
 from ..models.machine import Machine
 from ..models.mixture import Mixture

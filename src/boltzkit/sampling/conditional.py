@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..kernels import random
+from ..backends import random
 from ..models.machine import Machine, has_gaps, pad_missing
 from ..models.mixture import Mixture
 from . import gibbs

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..kernels import random
+from ..backends import random
 from ..models.machine import Machine, pad_missing
 from ..units import Layer
 

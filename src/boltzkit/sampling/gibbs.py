@@ -10,11 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import random
-from ..kernels.layout import GAUSSIAN
+from ..backends import random
+from ..backends.choice import Backend, for_sweeps
 from ..models.belief_net import draw_across
 from ..models.machine import Machine, pad_missing
 from ..models.mixture import Mixture
+from ..units import Units
 from ..units.categorical import choose
 
 # Gaussian units are redrawn past their mean by this share of the old deviation (Adler 1981).
@@ -29,6 +30,10 @@ class Chains:
     counters: Tensor  # a random stream for each chain
     free: Tensor | None = None  # False where a unit is clamped
 
+    def uniform(self, width: int) -> Tensor:
+        """A row of new numbers in (0, 1) for each chain."""
+        return random.uniform(self.counters, width)
+
 
 class Step(NamedTuple):
     field: Tensor  # the field from which the last layer was drawn
@@ -39,7 +44,7 @@ def init(machine: Machine, rows: Tensor, counters: Tensor, clamp: bool = False) 
     """Chains that start at these leading units. The rest, and NaN cells, follow the biases."""
     rows = pad_missing(rows, machine.units.size)
     u = random.uniform(counters, machine.units.size)
-    fresh = machine.units.draw(machine.bias.expand(rows.shape[0], -1), machine.precision, u)
+    fresh = machine.units.draw(machine.bias.expand(rows.shape[0], -1), u)
     free = rows.isnan()
     return Chains(torch.where(free, fresh, rows), counters, free if clamp else None)
 
@@ -75,19 +80,25 @@ def step(
     ladder. Sweep t weighs the move from temperature t to t + 1, and then runs at the latter.
     """
     first_side = 0 if machine.is_lateral else first_side
-    if not machine.coupling.can_sweep(machine.units.layout):
+    layout, prepared = machine.units.layout, machine.coupling.prepared
+    backend = for_sweeps(machine.weights, layout).backend
+    if backend is Backend.PLAIN or prepared is None or layout is None:
         return plain_step(machine, chains, n_sweeps, first_side, path, overshoot)
-    fields, log_weights = machine.coupling.sweep(
-        machine.units.layout, machine.edges, machine.bias, machine.precision,
-        chains.states, chains.counters, chains.free, path and path[0].path(path[1]),
-        n_sweeps, first_side, overshoot,
+    job = (
+        layout, machine.edges, machine.bias, chains.states, chains.counters, chains.free,
+        path and path[0].path(path[1]), n_sweeps, first_side,
     )  # fmt: skip
+    if backend is Backend.CUDA:
+        fields, log_weights = prepared.sweep_on_gpu(*job)
+    else:
+        precisions = machine.units.kernel_precisions()
+        fields, log_weights = prepared.sweep_on_cpu(*job, precisions, overshoot)
     return Step(fields[:, machine.columns(machine.opposite(first_side))], log_weights)
 
 
 def burn_in(machine: Machine, chains: Chains, n_sweeps: int) -> None:
     """Sweeps from a state whose layers do not suit each other, which overshooting would amplify."""
-    plain = int(not machine.units.is_discrete)
+    plain = int(machine.units.quadratic is not None)
     if plain:
         step(machine, chains, plain, overshoot=0)
     if n_sweeps > plain:
@@ -126,57 +137,50 @@ def plain_step(
             log_weights += log_path_density(logits, log_joint, beta)
             log_weights -= log_path_density(logits, log_joint, before)
             cold = beta[:, None].to(states.dtype)
-            heat = base.fields[choose((1 - cold) * logits, u[:, -1])], base.precision, cold
-        if machine.is_lateral:
-            _sweep_lateral(machine, chains, u, heat)
-            field = machine.field(0, states)
-        else:
-            for side in (first_side, 1 - first_side):
-                field = _redraw_layer(machine, chains, side, u, heat, overshoot)
-    return Step(field, log_weights)
+            heat = _Heat(base, choose((1 - cold) * logits, u[:, -1]), cold)
+        for side in (0,) if machine.is_lateral else (first_side, 1 - first_side):
+            field = _redraw_layer(machine, chains, side, u[:, :-1], heat, overshoot)
+    return Step(machine.field(0, states) if machine.is_lateral else field, log_weights)
 
 
-_Heat = tuple[Tensor, Tensor, Tensor] | None  # each chain's base field, the base precision, beta
+class _Heat(NamedTuple):
+    """Where each chain stands on the annealing path."""
 
+    mixture: Mixture
+    components: Tensor
+    betas: Tensor
 
-def _tempered(
-    machine: Machine, field: Tensor, columns: slice, heat: _Heat
-) -> tuple[Tensor, Tensor]:
-    precision = machine.precision[columns]
-    if heat is None:
-        return field, precision
-    base, base_precision, beta = heat
-    return base[:, columns].lerp(field, beta), base_precision[columns].lerp(precision, beta)
-
-
-def _write(chains: Chains, units: slice, new: Tensor) -> None:
-    if chains.free is not None:
-        new = torch.where(chains.free[:, units], new, chains.states[:, units])
-    chains.states[:, units] = new
+    def blend(self, cold: Units, number: int, units: slice, field: Tensor) -> tuple[Units, Tensor]:
+        """Some units of the machine's block with this number, and their field, as now heated."""
+        block, _, columns = self.mixture.units.spans[number]
+        hot, each = block.select(units).parameters, block.width // block.size
+        blended = {name: hot[name].lerp(x, self.betas) for name, x in cold.parameters.items()}
+        hot_fields = self.mixture.fields[:, columns][:, units.start * each : units.stop * each]
+        return cold.with_parameters(blended), hot_fields[self.components].lerp(field, self.betas)
 
 
 def _redraw_layer(
-    machine: Machine, chains: Chains, side: int, u: Tensor, heat: _Heat, overshoot: float
+    machine: Machine, chains: Chains, side: int, u: Tensor, heat: _Heat | None, overshoot: float
 ) -> Tensor:
-    layer, span = machine.layers[side], machine.span(side)
-    cold_field = machine.field(1 - side, chains.states[:, machine.span(1 - side)])
-    field, precision = _tempered(machine, cold_field, machine.columns(side), heat)
-    new, old = layer.draw(field, precision, u[:, :-1][:, span]), chains.states[:, span]
-    for block, units, columns in layer.spans():
-        if block.kind == GAUSSIAN:
-            mean = block.mean(field[:, columns], precision[..., columns])
-            noise = (new[:, units] - mean) * (1 - overshoot**2) ** 0.5
-            new[:, units] = mean + overshoot * (mean - old[:, units]) + noise
-    _write(chains, span, new)
-    return cold_field
-
-
-def _sweep_lateral(machine: Machine, chains: Chains, u: Tensor, heat: _Heat) -> None:
-    layer = machine.units
-    for block, units, _ in layer.spans():
-        single = type(block)(1, block.n_states)
-        for unit in range(units.start, units.stop):
-            columns = slice(*layer.layout.starts[unit : unit + 2])
-            field = layer.features(chains.states) @ machine.weights[:, columns]
-            field, precision = _tempered(machine, field + machine.bias[columns], columns, heat)
-            _write(chains, slice(unit, unit + 1), single.draw(field, precision, u[:, unit, None]))
+    """Redraw each run of units that are not coupled to each other. Returns the last one's field."""
+    layer, source = machine.layers[side], machine.opposite(side)
+    first_block = len(machine.layers[0].blocks) * side
+    states, u = chains.states[:, machine.span(side)], u[:, machine.span(side)]
+    for run in machine.coupling.independent_runs(layer):
+        columns = slice(layer.starts[run.start], layer.starts[run.stop])
+        features = machine.layers[source].features(chains.states[:, machine.span(source)])
+        field = machine.coupling.field_on(columns, features, source) + machine.biases[side][columns]
+        for number, (block, units, _) in enumerate(layer.spans, first_block):
+            own = slice(max(run.start, units.start), min(run.stop, units.stop))
+            if own.start >= own.stop:
+                continue
+            begin, end = layer.starts[[own.start, own.stop]] - columns.start
+            within = slice(own.start - units.start, own.stop - units.start)
+            part, own_field = block.select(within), field[:, begin:end]
+            if heat is not None:
+                part, own_field = heat.blend(part, number, within, own_field)
+            new = part.redraw(own_field, u[:, own], states[:, own], overshoot)
+            if chains.free is not None:
+                new = torch.where(chains.free[:, machine.span(side)][:, own], new, states[:, own])
+            states[:, own] = new
+    return field

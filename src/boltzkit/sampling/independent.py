@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..kernels import random
+from ..backends import random
 from ..models.machine import Machine, pad_missing
 from ..models.mixture import Mixture
 from .annealing import anneal

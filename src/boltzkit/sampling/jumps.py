@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..kernels import random
+from ..backends import random
 from ..models.machine import Machine
 from ..models.mixture import Mixture
 from . import gibbs
@@ -16,7 +16,7 @@ SWEEPS_A_JUMP = 20
 
 def jump(machine: Machine, base: Mixture, chains: Chains) -> Tensor:
     """Propose a first layer from the mixture, whatever the present one. Returns who moved."""
-    proposal, span = base.marginal(machine.layers[0]), machine.span(0)
+    proposal, span = base.marginal(machine.layers[0].size), machine.span(0)
     old = chains.states[:, span]
     if chains.free is None:
         new = proposal.draw(proposal.log_shares.expand(len(old), -1), chains.counters)
@@ -43,13 +43,11 @@ def near_rows(machine: Machine, base: Mixture, states: Tensor) -> Mixture:
     A cluster of a few rows has no component of its own. No chain would enter it, and with
     nothing to push back, learning would raise its probability without end.
     """
-    base, fields = base.marginal(machine.layers[0]), machine.reconstruction_field(states)
-    if not base.units.is_discrete:  # The same means, at the mixture's variances.
-        fields = base.units.field_for(machine.mean(0, fields), base.precision)
+    base, fields = base.marginal(machine.layers[0].size), machine.reconstruction_field(states)
+    if base.units.parameters:  # These give the same means under the mixture's own parameters.
+        fields = base.units.field_for(machine.mean(0, fields))
     log_shares = torch.cat([base.log_shares, torch.full_like(fields[:, 0], -math.log(len(fields)))])
-    return Mixture(
-        base.units, log_shares - math.log(2), torch.cat([base.fields, fields]), base.precision
-    )
+    return Mixture(base.units, log_shares - math.log(2), torch.cat([base.fields, fields]))
 
 
 def equilibrate(machine: Machine, base: Mixture, chains: Chains, n_sweeps: int) -> None:

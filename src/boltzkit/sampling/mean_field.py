@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..models.machine import Machine, States, has_gaps
+from ..couplings import States
+from ..models.machine import Machine, has_gaps
 
 N_ITERATIONS = 30
 
@@ -41,8 +42,8 @@ def infer(
         given = visible.field(0, rows)
         means = start[visible.layers[0].width : first.width].expand(len(given), -1)
     tensors = given, means, free, other, n_iterations
-    if machine.coupling.has_cpu_kernels:
-        results = machine.coupling.mean_field(machine.for_kernels, *tensors)
+    if machine.has_cpu_kernels and (prepared := machine.coupling.prepared) is not None:
+        results = prepared.mean_field([machine.for_kernels(side) for side in (0, 1)], *tensors)
     else:
         results = plain_iterations(machine, *tensors)
     field, means, other_field, other_means = results

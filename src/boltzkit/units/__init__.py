@@ -5,11 +5,12 @@ from .categorical import Categorical
 from .family import Units
 from .gaussian import Gaussian
 from .layer import Layer
+from .names import FAMILIES, family_named, name_of
+from .quadratic import Quadratic
 from .relu import ReLU
 from .spin import Spin
 
-FAMILIES: dict[str, type[Units]] = {
-    family.name: family for family in (Binary, Spin, Categorical, Gaussian, ReLU)
-}
-
-__all__ = ["FAMILIES", "Binary", "Categorical", "Gaussian", "Layer", "ReLU", "Spin", "Units"]
+__all__ = [
+    "FAMILIES", "Binary", "Categorical", "Gaussian", "Layer", "Quadratic", "ReLU", "Spin", "Units",
+    "family_named", "name_of",
+]  # fmt: skip

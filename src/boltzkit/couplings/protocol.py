@@ -1,0 +1,66 @@
+"""What a coupling must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Self, TypeAlias
+
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from ..backends.prepared import Prepared
+from ..units import Layer
+
+States: TypeAlias = Tensor | csr_array  # The latter is for complete rows of bits on the CPU.
+
+
+class Coupling(ABC):
+    """The weights W of the energy's term f' W g, between the features of side 0 and of side 1.
+
+    `weights` are the learned values in the form's own storage. Gradients have their shape, and
+    `mask` is False where one is held at zero.
+    """
+
+    def __init__(self, weights: Tensor, mask: Tensor | None = None) -> None:
+        # An inference tensor counts no changes, and could not be trained.
+        self.weights, self.mask = weights.clone() if weights.is_inference() else weights, mask
+        self._n_unseen_writes = 0
+
+    def __reduce__(self) -> tuple[type, tuple[Tensor, Tensor | None]]:
+        return type(self), (self.weights, self.mask)
+
+    def with_weights(self, weights: Tensor) -> Self:
+        return type(self)(weights, None if self.mask is None else self.mask.to(weights.device))
+
+    @property
+    def version(self) -> int:
+        """It rises with every change of the weights. Copies made for speed are kept by it."""
+        return self.weights._version + self._n_unseen_writes
+
+    def mark_changed(self) -> None:
+        """Only for writes that PyTorch does not see: those of a kernel or a CUDA graph."""
+        self._n_unseen_writes += 1
+
+    @property
+    def prepared(self) -> Prepared | None:
+        """The weights as the kernels take them; None if they do not know this form."""
+        return None
+
+    @abstractmethod
+    def product(self, features: States, start: Tensor, side: int = 0) -> Tensor:
+        """start + the field that these features of one side give the other."""
+
+    def field(self, layer: Layer, states: States, start: Tensor, side: int) -> Tensor:
+        """The same from the states of a layer."""
+        return self.product(layer.features(states), start, side)
+
+    @abstractmethod
+    def correlation(self, layer: Layer, states: Tensor, right: Tensor) -> Tensor:
+        """features(states)' right, for each of the weights."""
+
+    def independent_runs(self, layer: Layer) -> Iterator[slice]:
+        """Runs of a layer's units that are not coupled to each other, and are redrawn together."""
+        yield slice(0, layer.size)
+
+    @abstractmethod
+    def field_on(self, columns: slice, features: Tensor, side: int) -> Tensor:
+        """Some columns of the field that features of one side give the other."""

@@ -1,1 +1,0 @@
-"""Users' data: column types, their encoding as units, and files."""

@@ -1,5 +1,0 @@
-"""Read and write tables, arrays and alignments, in the format that the extension names."""
-
-from boltzkit.data.files.formats import check_format, format_ending, read, write
-
-__all__ = ["check_format", "format_ending", "read", "write"]

@@ -1,0 +1,87 @@
+"""The log-likelihood of users' rows."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..backends import random
+from ..couplings import States
+from ..likelihood.estimate import Estimate, normalised
+from ..likelihood.marginal import N_DRAWS, Marginals, Region
+from ..models.machine import has_gaps
+from ..tables import unseen
+from ..tables.order import check_weights
+from .body import Law
+from .chunks import collect
+from .model import Fitted
+
+
+class Scores(NamedTuple):
+    """For each row, its log-likelihood plus log Z, and the Monte Carlo variance of that."""
+
+    values: np.ndarray
+    variances: np.ndarray | None  # None if nothing was sampled
+    is_bound: bool
+
+
+def _region(model: Fitted[Law], codes: Tensor) -> Region:
+    """Points in the intervals that rows of whole numbers or frequent values stand for."""
+    schema, repeated = model.schema, codes.repeat_interleave(N_DRAWS, 0)
+    counters = random.split(random.streams_of_rows(model.seed, codes), N_DRAWS)
+    variants = schema.states(repeated, counters)
+    tensors = variants, torch.as_tensor(schema.log_scale(repeated, variants))
+    return Region(*(x.unflatten(0, (-1, N_DRAWS)).to(model.device) for x in tensors))
+
+
+def unnormalised(model: Fitted[Law], X: Any) -> Scores:
+    rows, schema, body = model.rows(X), model.schema, model.body
+    is_dithered = schema.numbers is not None and schema.numbers.is_dithered
+    cells_a_row = body.widest * (N_DRAWS if is_dithered else 1) // 2
+    variances, is_bound, done = None, False, 0
+
+    def of_seen(codes: States) -> Marginals:
+        states, region = model.states(codes), _region(model, codes) if is_dithered else None
+        found = body.log_marginals(states, region, model.seed)
+        if is_dithered or schema.numbers is None:
+            return found
+        return found._replace(values=found.values.cpu() + schema.log_scale(codes, states.cpu()))
+
+    def of_chunk(codes: States) -> Tensor:
+        nonlocal variances, is_bound, done
+        codes, margin = unseen.least_likely(schema, codes, lambda x: of_seen(x).values, cells_a_row)
+        found = of_seen(codes)
+        values, own = found.values.cpu() - margin, slice(done, done + codes.shape[0])
+        is_bound, done = is_bound or found.is_bound, own.stop
+        if found.variances is not None:
+            variances = np.zeros(len(rows)) if variances is None else variances
+            variances[own] = found.variances.cpu().numpy()
+        if has_gaps(codes) and (is_empty := codes.isnan().all(1)).any():
+            values[is_empty] = body.top.log_partition().value  # Such a row is certain.
+            if variances is not None:
+                variances[own][is_empty.numpy()] = 0
+        return values
+
+    chunks = model.chunks(rows, cells_a_row, body.has_closed_form, keeps_unseen=True)
+    values = collect(len(rows), map(of_chunk, chunks), float)
+    # By Jensen's inequality, a row of probabilities bounds the bits drawn from it.
+    return Scores(values, variances, is_bound or rows.has_fractions)
+
+
+def of_each_row(model: Fitted[Law], X: Any) -> np.ndarray:
+    values = unnormalised(model, X).values
+    return np.subtract(values, model.body.top.log_partition().value, out=values)
+
+
+def mean(model: Fitted[Law], X: Any, sample_weight: Any) -> Estimate:
+    values, variances, is_bound = unnormalised(model, X)
+    weights, error = check_weights(sample_weight, len(values)), 0.0
+    if variances is not None:
+        shares = np.ones(len(values)) if weights is None else weights
+        shares = shares / shares.sum()
+        # The rows' noise averages out, but what each falls short by does not.
+        error = math.hypot(math.sqrt(shares**2 @ variances), shares @ variances / 2)
+    value = float(np.average(values, weights=weights))
+    return normalised(value, error, model.body.top.log_partition(), is_bound)

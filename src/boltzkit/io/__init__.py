@@ -1,0 +1,1 @@
+"""Files: data in many formats, and models."""

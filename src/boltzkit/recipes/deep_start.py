@@ -1,0 +1,82 @@
+"""Start a deep machine from a greedy stack (Salakhutdinov and Hinton 2009).
+
+From small random weights, the first hidden layer learns to explain the data alone, and the layers
+above it stay idle.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ..learning.layerwise import lifted
+from ..learning.learner import Data, Splittable
+from ..learning.loop import DivergenceError, Trainer
+from ..learning.settings import Settings
+from ..learning.trained import Trained
+from ..models import shapes
+from ..models.machine import Machine
+from ..units import Layer
+from . import defaults
+from .greedy import fit_stack
+from .penalties import Search, is_worth_searching
+from .tuning import fit_machine
+
+_SHARE_OF_UPDATES, _FEWEST_UPDATES, _MOST_SWEEPS = 0.15, 500, 5
+_UPPER_SHARE = 0.5
+
+
+def _greedy_layers(hidden: Sequence[Layer]) -> list[Layer]:
+    """At most half as many units as below. More would repeat each other, and trap the chains."""
+    layers = [hidden[0]]
+    for layer in hidden[1:]:
+        size = min(layer.size, (layers[-1].size + 1) // 2)
+        layers.append(Layer((layer.blocks[0].select(slice(size)),)))
+    return layers
+
+
+def fit_deep(
+    start: Machine, hidden: Sequence[Layer], chosen: dict[str, Any], rules: Sequence[str] | None,
+    data: Splittable, trainer: Trainer, seed: int,
+) -> tuple[Trained, Settings]:  # fmt: skip
+    """Choose the penalty, pre-train each layer by its rule if there are `rules`, and train all."""
+    joint = defaults.settings(start, data.evidence, chosen)
+    if is_worth_searching(start, chosen, data):
+        # This comes before pre-training, which would learn the held-out rows too.
+        with suppress(DivergenceError):  # The fit itself recovers from that, or reports it.
+            l2 = Search("Training", start, joint, data, trainer, seed).least_l2()
+            chosen = chosen | ({"l2": l2} if l2 > 2 * joint.l2 else {})
+    if rules is not None:
+        pretrain(start, hidden, joint, [chosen | {"rule": x} for x in rules], data, trainer, seed)
+    return fit_machine("Training", start.copy, chosen, data, trainer, seed)
+
+
+def pretrain(
+    deep: Machine, hidden: Sequence[Layer], joint: Settings, chosen: Sequence[dict[str, Any]],
+    data: Data, trainer: Trainer, seed: int,
+) -> None:  # fmt: skip
+    """A middle layer will hear both its neighbours, where each RBM alone explained it.
+
+    So the upper weights are shrunk, and the biases cancel what they add on average.
+    """
+    n_updates = max(_FEWEST_UPDATES, round(_SHARE_OF_UPDATES * joint.n_updates))
+    brief = {"n_updates": min(n_updates, joint.n_updates)}
+    chosen = [
+        own
+        | brief
+        | ({"n_sweeps": min(_MOST_SWEEPS, joint.n_sweeps)} if own["rule"] == "pcd" else {})
+        for own in chosen
+    ]
+    stack, settings = fit_stack(deep.visible, _greedy_layers(hidden), chosen, data, trainer, seed)
+    machines = [trained.machine for trained in stack]
+    places = shapes.deep_columns([layer.width for layer in (deep.visible, *hidden)])
+    biases = [deep.biases[i % 2][place] for i, place in enumerate(places)]
+    biases[0].copy_(machines[0].biases[0])
+    for own, learned in zip(deep.visible.parameters, machines[0].visible.parameters, strict=True):
+        own.copy_(learned)
+    for i, machine in enumerate(machines):
+        (n_below, n_above), share = machine.weights.shape, _UPPER_SHARE if i else 1
+        block = shapes.deep_block(deep.weights, places, i)[:n_below, :n_above]
+        block.copy_(share * machine.weights)
+        biases[i + 1][:n_above] = share * machine.biases[1]
+        if i:
+            biases[i][:n_below] -= block @ lifted(data, machines[: i + 1], settings).means()

@@ -1,0 +1,102 @@
+"""What follows a stack's greedy training: wake-sleep, or backpropagation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from ..backends import random
+from ..learning.backprop import Backprop, BackpropLearner
+from ..learning.gaps import Filler
+from ..learning.learner import Data, MachineLearner
+from ..learning.loop import Batch, Stage, Trainer
+from ..learning.settings import RECONSTRUCTION_RULES, Settings
+from ..learning.trained import Trained, finish
+from ..learning.wake_sleep import WakeSleep
+from ..models.belief_net import BeliefNet
+from ..models.machine import Machine
+from ..models.network import Network
+from ..tables.source import Source
+from . import defaults
+
+LABEL_SMOOTHING = 0.02
+RATES = {"adam": 2e-3, "sgd": 0.02}
+_WAKE_SLEEP_SLOWER = 5  # than greedy training, whose result it must not wash away
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5_000
+_EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 50, 2_000, 25_000
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """The user's settings. Those at None are chosen here."""
+
+    n_updates: int | None
+    learning_rate: float | None
+    batch_size: int | None
+    n_sweeps: int | None
+    optimizer: str = "adam"
+    dropout: float = 0.0
+    early_stopping: bool = False
+
+
+def wake_sleep(
+    net: BeliefNet, top: Trained, greedy: Settings, bottom: Machine, asked: FineTuning,
+    top_data: Data, source: Source, trainer: Trainer, seed: int,
+) -> tuple[BeliefNet, Trained]:  # fmt: skip
+    """Untie and train copies of the layers. `greedy` trained `top`, and `bottom` fills gaps."""
+    n_updates = -(-greedy.n_updates // 3) if asked.n_updates is None else asked.n_updates
+    rate = asked.learning_rate or greedy.learning_rate / _WAKE_SLEEP_SLOWER
+    settings = replace(
+        greedy,
+        rule="cd" if greedy.rule in ("cd", *RECONSTRUCTION_RULES) else "pcd",
+        learning_rate=rate,
+        n_updates=greedy.n_updates + n_updates,
+        activations=(None, None),
+        n_sweeps=asked.n_sweeps or 10,
+    )
+    seed = random.derive(seed, "wake-sleep")
+    top_learner = MachineLearner(top.machine.copy(), settings, top_data, seed)
+    top_learner.start_chains_at(top.chains)
+    net = BeliefNet([x.copy() for x in net.up], [x.copy() for x in net.down])
+    learner = WakeSleep(net, top_learner, None if source.gaps_a_row is None else bottom, seed)
+    trainer.train(
+        Stage("Wake-sleep", learner, source.batches(settings.batch_size), n_updates, rate)
+    )
+    return net, finish(top_learner, top_data, seed)
+
+
+def backpropagate(
+    network: Network, bottom: Machine, asked: FineTuning, source: Source, trainer: Trainer,
+    smoothing: float = 0.0, front: Callable[[Tensor], Tensor] = lambda x: x,
+) -> None:  # fmt: skip
+    """Train on the source's targets, or else on its rows. `front` is applied to the rows."""
+    filler, n_rows = Filler.forgetful(bottom), source.order.n_rows
+
+    def examples(batch: Batch) -> tuple[Tensor, Tensor]:
+        rows = batch.rows if source.gaps_a_row is None else filler.fill(batch)
+        inputs = bottom.visible.features(rows)
+        targets = inputs if batch.targets is None else network.output.features(batch.targets)
+        return front(inputs), targets
+
+    held_out, training = None, source
+    if asked.early_stopping:
+        if n_rows < 10:
+            raise ValueError("early_stopping needs 10 rows or more. Turn it off.")
+        n_held_out = min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * n_rows))
+        training, rest = source.split(n_held_out)
+        held_out = examples(rest.whole_batch(n_held_out))
+    size = asked.batch_size or min(128, defaults.batch_size(source.evidence))
+    usual = min(max(math.ceil(_EPOCHS * n_rows / size), _FEWEST_UPDATES), _MOST_UPDATES)
+    settings = Backprop(asked.optimizer, 0.9, asked.dropout, smoothing)
+    learner = BackpropLearner(network, settings, examples, held_out)
+    stage = Stage(
+        "Backpropagation",
+        learner,
+        training.batches(size, redraw=False),
+        usual if asked.n_updates is None else asked.n_updates,
+        asked.learning_rate or RATES[asked.optimizer],
+        should_stop=learner.has_stalled,
+    )
+    trainer.train(stage)
+    learner.keep_best()

@@ -1,0 +1,42 @@
+"""Greedy training of a stack, one layer at a time."""
+
+from collections.abc import Container, Sequence
+from functools import partial
+from typing import Any
+
+from ..backends import random
+from ..learning.layerwise import Lifted
+from ..learning.learner import Data
+from ..learning.loop import Trainer
+from ..learning.settings import Settings
+from ..learning.trained import Trained
+from ..models import shapes
+from ..units import Layer
+from .tuning import fit_machine
+
+
+def fit_stack(
+    visible: Layer, hidden: Sequence[Layer], chosen: Sequence[dict[str, Any]], data: Data,
+    trainer: Trainer, seed: int, samplers: Container[int] = (),
+) -> tuple[list[Trained], list[Settings]]:  # fmt: skip
+    """Fit an RBM to the data, the next to its hidden activities, and so on (Hinton et al. 2006).
+
+    `samplers` are the depths of the RBMs that will draw samples or fill gaps later.
+    """
+    stack, settings = [], []
+    for depth, (layer, choices) in enumerate(zip(hidden, chosen, strict=True)):
+        own_seed = random.derive(seed, "layer", depth)
+        make = partial(shapes.restricted, visible, layer, data.means, None, own_seed)
+        trained, used = fit_machine(
+            f"Layer {depth + 1}",
+            make,
+            choices,
+            data,
+            trainer,
+            own_seed,
+            will_sample=depth in samplers,
+        )
+        stack.append(trained)
+        settings.append(used)
+        visible, data = layer, Lifted(data, trained.machine, used)
+    return stack, settings

@@ -1,0 +1,106 @@
+"""Put right the weights of modes that no training chain could cross between.
+
+If such a mode holds more than its share of the chains, every update lowers it, and its
+probability drifts by many nats. Annealed importance samples do see each mode's mass. They are
+used here for last steps of maximum likelihood, along directions that tell the modes apart.
+"""
+
+from typing import Any
+
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from ..backends import random
+from ..learning import ranks
+from ..learning.learner import MachineLearner
+from ..learning.mixture import completed
+from ..learning.rules.contrastive import Persistent, partner
+from ..likelihood.partition import FEWEST_EFFECTIVE_CHAINS
+from ..models.machine import Machine
+from ..models.mixture import Mixture
+from ..sampling import gibbs
+from ..sampling.annealing import anneal
+
+_CHAINS_A_ROUND = (512, 2048, 2048)  # a quick look, and closer ones only if it finds a fault
+_N_STEPS = 1000
+_MOST_WIDTH = 4096  # of the last layer, whose covariance is inverted
+_DIRECTION_COUNTS = (1, 2, 4, 8)  # more would mostly fit the samples' noise
+_RIDGE = 1e-3
+
+
+def _directions(features: Tensor, memberships: Tensor) -> Tensor:
+    """Fisher's discriminants, best first: they vary between the modes and little within them."""
+    covariance = features.T @ features / len(features)
+    whiten = torch.linalg.inv(
+        torch.linalg.cholesky(covariance + _RIDGE * torch.eye(len(covariance)).to(features))
+    ).T
+    between = (features @ whiten).T @ memberships / memberships.sum(0).clamp(min=1).sqrt()
+    return whiten @ torch.linalg.svd(between, full_matrices=False).U
+
+
+def _best_tilt(shifts: Tensor, log_weights: Tensor) -> Tensor:
+    """The amounts of each direction that bring the samples' weighted mean shift to zero."""
+
+    device, shifts, log_weights = shifts.device, shifts.cpu(), log_weights.cpu()
+
+    def loss(amounts: Any) -> tuple[float, Any]:
+        x = torch.from_numpy(amounts)
+        tilted = log_weights + shifts @ x
+        return float(tilted.logsumexp(0) + _RIDGE * x @ x / 2), (
+            tilted.softmax(0) @ shifts + _RIDGE * x
+        ).numpy()
+
+    return torch.from_numpy(minimize(loss, [0.0] * shifts.shape[1], jac=True, method="BFGS").x).to(
+        device
+    )
+
+
+def _sure_gain(on_data: Tensor, on_samples: Tensor, log_weights: Tensor) -> float:
+    """The rise of the log-likelihood, less two standard errors, from the change of log p."""
+    after = log_weights + on_samples
+    gain = on_data.mean() - after.logsumexp(0) + log_weights.logsumexp(0)
+    shares = after.softmax(0)
+    if 1 / shares.square().sum() < FEWEST_EFFECTIVE_CHAINS:  # The error itself is then unknown.
+        return 0.0
+    return float(gain - 2 * (shares - log_weights.softmax(0)).norm())
+
+
+def is_worth_trying(learner: MachineLearner) -> bool:
+    """After a run that was long beside the check, and in which jumps were seldom accepted."""
+    rule, settings = learner.rule, learner.settings
+    if not isinstance(rule, Persistent) or rule.base is None or len(rule.base) == 1:
+        return False
+    sweeps = settings.n_updates * settings.n_chains * settings.n_sweeps
+    is_long = sweeps >= _CHAINS_A_ROUND[0] * _N_STEPS
+    fits = learner.machine.layers[-1].width <= _MOST_WIDTH
+    return is_long and fits and not ranks.agree(rule.jumps_help)
+
+
+def rebalance(machine: Machine, base: Mixture, rows: Tensor, seed: int) -> None:
+    """Tilt the last layer's biases while samples that did not choose the tilt confirm a gain."""
+    data = completed(machine, rows, seed)[:, machine.span(0)]
+    memberships = base.marginal(machine.layers[0].size).log_joint(data).double().softmax(1)
+    for attempt, n_chains in enumerate(_CHAINS_A_ROUND):
+        counters = random.streams(
+            random.derive(seed, "rebalance", attempt), n_chains, device=machine.device
+        )
+        chains = gibbs.Chains(base.draw(base.log_shares.expand(n_chains, -1), counters), counters)
+        choosing, checking = anneal(machine, base, chains, _N_STEPS).chunk(2)
+        first, second = chains.states[:, machine.span(0)].chunk(2)
+        seen, drawn = (partner(machine, states).double() for states in (data, first))
+        directions = _directions(seen - seen.mean(0), memberships)
+
+        best, best_gain = None, 0.0
+        for some in (directions[:, :count] for count in _DIRECTION_COUNTS):
+            moved = machine.copy()
+            step = some @ _best_tilt((drawn - seen.mean(0)) @ some, choosing)
+            moved.bias[machine.columns(machine.opposite(0))] += step.float()
+            on_data, on_samples = (
+                moved.log_marginal(x) - machine.log_marginal(x) for x in (data, second)
+            )
+            if (gain := _sure_gain(on_data, on_samples, checking)) > best_gain:
+                best, best_gain = moved, gain
+        if best is None:
+            return
+        machine.bias.copy_(best.bias)

@@ -1,0 +1,94 @@
+"""Find the schema of training data."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ..backends.cpu.survey import Survey
+from . import columns as typed
+from .columns import IGNORED, Hints
+from .containers import Table, spans, take
+from .numbers import Extent, fit_numbers
+from .order import RowOrder
+from .schema import Schema, sort_key
+
+_CELLS_FOR_NUMBERS = 2**22
+_FEWEST_SURE_ROWS = 50
+_LARGEST = 1e100  # Its square, and a sum of many such, still fit a float64.
+
+
+class IgnoredColumnWarning(UserWarning):
+    """A column cannot be modelled and is left out."""
+
+
+def infer_schema(
+    table: Table, is_sequences: bool, found: Survey | None, hints: Hints, order: RowOrder
+) -> Schema:
+    """The schema of training data, whose survey is `found`."""
+    container = "frame" if isinstance(table, pd.DataFrame) else "array"
+    if container == "frame":
+        columns = typed.of_frame(table, hints)
+    elif found is not None:
+        columns = typed.of_matrix(table, found, hints)
+    elif table.dtype == "U1":
+        columns = typed.of_letters(table, hints)
+    else:
+        columns = typed.of_frame(pd.DataFrame(table).infer_objects(), hints)
+        for column in columns:
+            column.dtype = "object"
+    if left_out := [
+        f"{c.name!r} ({c.reason})" for c in columns if c.reason not in ("", "as asked")
+    ]:
+        warnings.warn(
+            f"Left out of the model: {', '.join(left_out)}. To keep a column, state its type in "
+            "`visible`.", IgnoredColumnWarning, stacklevel=4,
+        )  # fmt: skip
+    kept = [i for i, column in enumerate(columns) if column.type != IGNORED]
+    if not kept:
+        raise ValueError("No column can be modelled. State the types in `visible`.")
+    places = np.array(sorted(kept, key=lambda i: sort_key(columns[i])))
+    container = "sequences" if is_sequences else container
+    schema = Schema(container, columns, places, None)
+    if not schema.has_real:
+        return schema
+    sure = not hints.is_first_chunk or table.shape[0] >= _FEWEST_SURE_ROWS
+    extent = Extent.of(_real_parts(schema, table))
+    numbers, by_atoms = fit_numbers(_sample(schema, table, order), extent, sure)
+    discrete, real = np.split(places, [schema.n_discrete])
+    return Schema(container, columns, np.concatenate([discrete, real[by_atoms]]), numbers)
+
+
+def widened(schema: Schema, table: Table, order: RowOrder) -> Schema:
+    """The schema, with the range of each number extended to these further training rows."""
+    if schema.numbers is None:
+        return schema
+    extent = Extent.of(_real_parts(schema, table))
+    sample = _sample(schema, table, order)
+    return replace(schema, numbers=schema.numbers.widened(extent, sample))
+
+
+def _real_codes(schema: Schema, table: Table) -> np.ndarray:
+    return schema.codes(table)[:, schema.n_discrete :].astype(np.float64)
+
+
+def _sample(schema: Schema, table: Table, order: RowOrder) -> np.ndarray:
+    rows = order.typical(max(1024, _CELLS_FOR_NUMBERS // table.shape[1]))
+    return _real_codes(schema, take(table, rows))
+
+
+def _real_parts(schema: Schema, table: Table) -> Iterator[np.ndarray]:
+    for span in spans(*table.shape):
+        part = _real_codes(schema, take(table, span))
+        if (is_wild := np.abs(part) > _LARGEST).any():
+            row, place = np.argwhere(is_wild)[0]
+            name, value = schema.modelled[schema.n_discrete + place].name, part[row, place]
+            row = table.index[span][row] if isinstance(table, pd.DataFrame) else span.start + row
+            raise ValueError(
+                f"Column {name!r} has {'infinity' if np.isinf(value) else value} in row {row}, and "
+                f"the limit is {_LARGEST:g}. Replace it with NaN if it marks a missing value, or "
+                "rescale the column."
+            )
+        yield part

@@ -1,0 +1,71 @@
+"""The order in which rows are visited: an endless series of shuffled passes.
+
+A row's number is computed from its position, so nothing is stored for each row and a run can
+resume anywhere. Weighted rows are visited in proportion to their weights.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..backends import random
+from ..backends.cpu.shuffle import shuffled
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, float)
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}: give one for each of {n_rows} rows."
+        )
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+        raise ValueError("sample_weight must be finite, never negative, and not all zero.")
+    return weights
+
+
+class RowOrder:
+    def __init__(
+        self, n_rows: int, weights: np.ndarray | None, seed: int, among: np.ndarray | None = None
+    ) -> None:
+        """`among` narrows the order to some rows: `n_rows` and `weights` are then theirs."""
+        self.n_rows, self.weights, self.seed, self.among = n_rows, weights, seed, among
+        self._cumulative = None if weights is None else np.cumsum(weights)
+
+    @property
+    def evidence(self) -> float:
+        """How many rows the data is worth: counts add up, and other weights keep their ratios."""
+        if self.weights is None:
+            return self.n_rows
+        shares = self.weights / self.weights.sum()
+        return float(max(self.weights.sum(), 1 / np.square(shares).sum()))
+
+    def numbers(self, first: int, count: int) -> np.ndarray:
+        """The rows at `count` positions from `first` on."""
+        numbers, shifts = shuffled(self.seed, first, count, self.n_rows)
+        if self._cumulative is not None:  # Systematic resampling, shifted in each pass.
+            points = (numbers + shifts) / self.n_rows
+            numbers = np.searchsorted(self._cumulative, points * self._cumulative[-1], "right")
+        return numbers if self.among is None else self.among[numbers]
+
+    def typical(self, most: int) -> np.ndarray:
+        """A random sample: all rows, if they are few and unweighted."""
+        return self.numbers(0, min(most, max(self.n_rows, round(self.evidence))))
+
+    def first(self, count: int) -> "RowOrder":
+        """The order of the first rows alone."""
+        return RowOrder(count, None if self.weights is None else self.weights[:count], self.seed)
+
+    def split(self, n_held_out: int) -> tuple["RowOrder", "RowOrder"]:
+        """The orders of the kept rows and of some held-out ones."""
+        n_held_out = min(n_held_out, max(1, self.n_rows // 4))
+        rows = np.random.default_rng(random.derive(self.seed, "split")).permutation(self.n_rows)
+        kept, held_out = (
+            RowOrder(
+                len(part), None if self.weights is None else self.weights[part], self.seed, part
+            )
+            for part in (rows[n_held_out:], rows[:n_held_out])
+        )
+        return kept, held_out
