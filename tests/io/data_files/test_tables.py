@@ -245,3 +245,12 @@ def test_excel_as_people_fill_it(tmp_path):
 def test_an_uncomputed_formula_is_not_a_gap(tmp_path):
     with pytest.raises(ValueError, match="cell B2"):
         read(save_workbook(tmp_path / "a.xlsx", data=[["a", "b"], [1, "=A2+1"]]))
+
+
+def test_empty_lines_keep_the_quick_parser_and_the_numbers_of_lines(load, monkeypatch):
+    assert load('a,b\n1,"x\n\ny"\n\n2,z\n').b.tolist() == ["x\n\ny", "z"]
+    monkeypatch.delattr("boltzkit.io.data_files.delimited.grid_of_rows")
+    text = "a,b\n1,2\n\n\n3,4\n,\n5,6\n \n"
+    assert load(text).to_numpy().tolist() == [[1, 2], [3, 4], [5, 6]]
+    with pytest.raises(ValueError, match="Line 9 repeats the header"):
+        load(text + "a,b\n7,8\n")

@@ -1,8 +1,10 @@
 """Read delimited text: CSV, TSV and their kin."""
 
+import itertools
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,12 +51,25 @@ def split_text_table(path: Path, options: Options, verbatim: bool) -> Grid:
     first = layout.rows[0].line
     body = text[line_start(text, first - line) :].encode()
     del text  # The parser is quicker in memory that has been in use.
-    columns = None if options.text or options.missing else _single_digits(body, mark, layout.width)
+    filled, empty = _without_empty_lines(body, mark)
+    is_plain = not (options.text or options.missing)
+    columns = _single_digits(filled, mark, layout.width) if is_plain else None
     if columns is None:
-        columns = _columns(body, mark, layout, options, verbatim)
-    if columns is None or _has_empty_row(columns, body, mark):
+        columns = _columns(filled, mark, layout, options, verbatim)
+    if columns is None or _has_empty_row(columns, filled, mark):
         return grid_of_rows(layout, parser.split_rows(body.decode(), mark, first), options)
-    return Grid(layout, columns, range(first, first + len(columns[0])), options)
+    lines: Any = np.delete(np.arange(len(columns[0]) + len(empty)), empty) + first
+    return Grid(layout, columns, lines, options)
+
+
+def _without_empty_lines(body: bytes, mark: str) -> tuple[bytes, list[int]]:
+    """Also return which lines they were, from 0.
+
+    One inside a quoted cell goes too. That cell keeps a line break, so the result is not used.
+    """
+    parts = re.split(rf"\n[ \t{re.escape(mark)}]*+(?=\n)".encode(), body)
+    ends = itertools.accumulate(part.count(b"\n") + 1 for part in parts[:-1])
+    return b"".join(parts), list(ends)
 
 
 def _single_digits(body: bytes, mark: str, width: int) -> list[Cells] | None:

@@ -1,5 +1,6 @@
 """MATLAB's files: format 7.3 through h5py, and the older ones through SciPy."""
 
+import inspect
 import io
 import math
 import re
@@ -26,6 +27,10 @@ _MOST_COLUMNS_A_ROW = 100
 # Format 5 has a file header, and then a tag of two numbers before each variable.
 _HEADER, _TAG, _COMPRESSED, _NUMERIC_CLASSES = 128, 8, 15, range(5, 16)
 _BYTES_AT_ONCE = 2**14
+# SciPy 1.15 added this choice, and newer ones warn if it is not made.
+_AS_ARRAYS = (
+    {"spmatrix": False} if "spmatrix" in inspect.signature(scipy.io.loadmat).parameters else {}
+)
 
 
 def read_mat(path: Path, options: Options) -> Data:
@@ -55,7 +60,7 @@ def _read_format_4(path: Path, chosen: str | None) -> tuple[str, Any]:
         names = [name for name, _, kind in scipy.io.whosmat(path) if kind != "char"]
     name = pick(names, chosen, "array")
     with parsing(".mat"):
-        return name, scipy.io.loadmat(path, variable_names=[name])[name]
+        return name, scipy.io.loadmat(path, variable_names=[name], **_AS_ARRAYS)[name]
 
 
 def _read_format_5(path: Path, chosen: str | None) -> tuple[str, Any]:
@@ -70,7 +75,7 @@ def _read_format_5(path: Path, chosen: str | None) -> tuple[str, Any]:
             size = _expanded_size(content[_HEADER + _TAG :], size_limit(path))
         check_size(size, path, _FIX)
     with parsing(".mat"):
-        return name, scipy.io.loadmat(io.BytesIO(content))[name]
+        return name, scipy.io.loadmat(io.BytesIO(content), **_AS_ARRAYS)[name]
 
 
 class _Variable(NamedTuple):
