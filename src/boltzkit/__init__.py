@@ -20,6 +20,8 @@ _HOMES = {
     "DivergenceError": "learning.loop",
     "load": "estimators.files",
     "read": "io.data_files",
+    "read_alignment": "io.data_files.families",
+    "Alignment": "tables.families",
     "write": "io.data_files",
     "sequence_weights": "tables.alignments",
 }
@@ -37,9 +39,11 @@ if TYPE_CHECKING:
     from .fitted.diagnostics import Diagnostics as Diagnostics
     from .io.data_files import read as read
     from .io.data_files import write as write
+    from .io.data_files.families import read_alignment as read_alignment
     from .learning.loop import DivergenceError as DivergenceError
     from .likelihood.estimate import Estimate as Estimate
     from .tables.alignments import sequence_weights as sequence_weights
+    from .tables.families import Alignment as Alignment
 
 __all__ = list(_HOMES)
 

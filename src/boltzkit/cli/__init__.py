@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from . import fit, impute, inspect, use
+from . import families, fit, impute, inspect, use
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
@@ -21,10 +21,14 @@ for command in (
     impute.impute,
     use.transform,
     use.predict,
+    families.contacts,
+    families.mutants,
+    families.export,
+    families.import_,
     inspect.report,
     inspect.info,
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 @app.callback(invoke_without_command=True)

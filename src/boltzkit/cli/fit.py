@@ -5,17 +5,19 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 import boltzkit
 
 from ..atomic import check_output
 from .options import (
     DataPath,
+    Focus,
     Labels,
     Reader,
     Seed,
@@ -91,7 +93,17 @@ def fit(
     l2: Annotated[float | None, Option(help="The L2 penalty.")] = None,
     reweight: Annotated[
         float | None,
-        Option(metavar="IDENTITY", help="Down-weight sequences this alike, such as 0.8."),
+        Option(
+            metavar="IDENTITY",
+            help="Down-weight rows this alike.  [default: 0.8 for an alignment with no target]",
+        ),
+    ] = None,
+    no_reweight: Annotated[
+        bool, Option("--no-reweight", help="Give all sequences the same weight.")
+    ] = False,
+    focus: Focus = None,
+    alphabet: Annotated[
+        str | None, Option(help="protein, rna, dna, or the letters of an alignment.")
     ] = None,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
@@ -103,9 +115,11 @@ def fit(
     \b
     Examples:
       boltzkit fit penguins.csv -o penguins.safetensors
-      boltzkit fit family.fasta -o potts.safetensors --model bm --reweight 0.8
+      boltzkit fit family.a2m -o potts.safetensors --model bm --rule pseudo_likelihood
       boltzkit fit penguins.csv -o species.safetensors --target species
     """
+    if no_reweight and reweight is not None:
+        raise BadParameter("Give --reweight or --no-reweight, and not both.")
     checkpoint = output.with_name(output.name + ".checkpoint")
     for path in (output, checkpoint):
         check_output(path, [data, *([labels] if labels else [])])
@@ -118,7 +132,13 @@ def fit(
             f"There is no {checkpoint} to resume from: the run has finished, or never began. "
             "Leave out --resume to train afresh."
         )
-    X, y = read(data), None if labels is None else read_labels(labels)
+    stopped = _stopped_run(checkpoint, output) if resume else None
+    X = read(data) if _began_on_bare_rows(stopped) else read.for_training(data, focus, alphabet)
+    y = None if labels is None else read_labels(labels)
+    if isinstance(X, boltzkit.Alignment):
+        if reweight is None and not no_reweight and y is None:
+            reweight = X.identity
+        X = replace(X, identity=reweight)
     if target:
         X, y = split_targets(X, target)
     if y is not None:
@@ -126,8 +146,8 @@ def fit(
             raise ValueError("Only --model dbn predicts a target. Use it, or leave out the target.")
         X, y = labelled_rows(X, y)
 
-    if resume:
-        estimator = _stopped_run(checkpoint, output)
+    if stopped is not None:
+        estimator = stopped
     else:
         given = {
             "n_updates": updates, "random_state": seed, "hidden": hidden_type,
@@ -144,6 +164,7 @@ def fit(
     with _processes(device) as rank, _stopping_hint(checkpoint):
         estimator.set_params(distributed=rank is not None)
         (estimator.resume if resume else estimator.fit)(X, y, sample_weight=weights)
+        estimator._model.identity = reweight
         if not rank:
             estimator.set_params(checkpoint=None, verbose=False, distributed=False).save(output)
             checkpoint.unlink(missing_ok=True)
@@ -159,6 +180,11 @@ def _stopped_run(checkpoint: Path, output: Path) -> Any:
             f"one you want, rename it to {output}. If not, delete it and leave out --resume."
         )
     return estimator
+
+
+def _began_on_bare_rows(stopped: Any) -> bool:
+    """A checkpoint of format 1 or 2 knows no residue numbers, nor weights that nobody asked for."""
+    return hasattr(stopped, "_stopped") and stopped._stopped.run.schema is None
 
 
 def _task_for(y: Any) -> Task:

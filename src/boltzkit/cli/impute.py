@@ -46,7 +46,8 @@ def impute(
     outputs = [output] if draws is None else _numbered(output, draws)
     for path in outputs:
         check_table_output(path, model_path, data)
-    model, original = boltzkit.load(model_path), read.original(data)
+    model = boltzkit.load(model_path)
+    original = read.for_model(model).original(data)
     tables = _filled(model, original.data, len(outputs) if draw or draws else None, seed)
     for path, table in zip(outputs, tables, strict=True):
         original.write(table, path)

@@ -57,7 +57,9 @@ def report(
     from ..plots import write_report
 
     model = boltzkit.load(model_path)
-    X, y = (None, None) if data is None else rows_to_score(model, read(data), labels)
+    X, y = None, None
+    if data is not None:
+        X, y = rows_to_score(model, read.for_model(model)(data), labels)
     write_report(model, output, X, y)
     print(f"Wrote {output}")
 
@@ -76,6 +78,14 @@ def info(model_path: ModelPath) -> None:
     if hasattr(model, "feature_names_in_"):
         for name, kind in list(types.items())[:_MOST_LISTED]:
             print(f"  {name}: {kind}")
+    schema, identity = model._model.schema, model._model.identity
+    if schema.alphabet:
+        print(f"Alphabet: {schema.alphabet.name}, {schema.alphabet.letters}")
+    if model.focus_:
+        numbers = model.residue_numbers_
+        print(f"Focus, residues {numbers[0]} to {numbers[-1]}: {model.focus_}")
+    if identity is not None:
+        print(f"Weights: shared among rows that are at least {identity:.0%} identical")
     print("Hidden units:", ", ".join(map(str, model.hidden_sizes_)))
     for settings in model.settings_ if isinstance(model.settings_, list) else [model.settings_]:
         shown = (

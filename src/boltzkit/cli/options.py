@@ -17,6 +17,9 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file that `fit` wr
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A table, array or alignment.")]
 Output = Annotated[Path, Option("--output", "-o", help="Its extension names the format.")]
 Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
+Focus = Annotated[
+    str | None, Option(metavar="NAME", help="The wild type of an alignment.  [default: the first]")
+]
 Labels = Annotated[Path | None, Option(help="A file of targets, one for each row of DATA.")]
 
 
@@ -27,9 +30,26 @@ class Reader:
     options: dict[str, Any]
 
     def __call__(self, path: Path) -> Any:
-        from ..io.data_files import read
+        from ..io.data_files.formats import reading
 
-        return read(path, **self.options)
+        with reading(path, self.options) as (found, options):
+            return found.function("read")(path, options)
+
+    def for_model(self, model: Any) -> "Reader":
+        """A model with residue numbers has no sites for Stockholm's insert columns."""
+        return Reader(self.options | {"inserts": model._model.schema.sites is None})
+
+    def for_training(self, path: Path, focus: str | None, alphabet: str | None) -> Any:
+        """Return an alignment with its names and numbers, and other data as it is."""
+        from ..io.data_files.families import read_alignment
+        from ..io.data_files.formats import reading
+
+        with reading(path, self.options) as (found, options):
+            if not found.is_alignment and focus is None and alphabet is None:
+                return found.function("read")(path, options)
+        return read_alignment(
+            path, focus, alphabet=alphabet, ignore=options.ignore, encoding=options.encoding
+        )
 
     def original(self, path: Path) -> Any:
         """Return the data together with every cell as it stands in the file."""

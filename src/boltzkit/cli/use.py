@@ -27,10 +27,11 @@ from .options import (
 )
 
 
-def _load_for(method: str, path: Path, fix: str) -> Any:
+def load_for(method: str, path: Path, fix: str, verb: str = "") -> Any:
     model = boltzkit.load(path)
     if not hasattr(model, method):
-        raise ValueError(f"{path} holds a {type(model).__name__}, which cannot {method}. {fix}")
+        kind = type(model).__name__
+        raise ValueError(f"{path} holds a {kind}, which cannot {verb or method}. {fix}")
     return model
 
 
@@ -60,6 +61,7 @@ def score(
     if output is not None:
         check_table_output(output, *(path for path in (model_path, data, labels) if path))
     model = boltzkit.load(model_path)
+    read = read.for_model(model)
     table = read(data) if output is None else _write_scores(model, read.original(data), output)
     X, y = rows_to_score(model, table, labels)
     if hasattr(model, "log_likelihood"):
@@ -133,7 +135,7 @@ def sample(
     """
     is_picture = output.suffix.lower() == ".png"
     check_output(output, [model_path]) if is_picture else check_table_output(output, model_path)
-    model = _load_for("sample", model_path, "Fit an rbm, bm, dbn or dbm.")
+    model = load_for("sample", model_path, "Fit an rbm, bm, dbn or dbm.")
     rows = model.sample(n, pairs("--given", given), temperature, chosen_seed(seed))
     if is_picture:
         from ..plots import image_grid
@@ -153,7 +155,7 @@ def transform(read: Reader, model_path: ModelPath, data: DataPath, output: Outpu
     """
     check_table_output(output, model_path, data)
     model = boltzkit.load(model_path)
-    X, _ = features_and_targets(model, read(data))
+    X, _ = features_and_targets(model, read.for_model(model)(data))
     boltzkit.write(
         model.set_output(transform="pandas" if hasattr(X, "columns") else "default").transform(X),
         output,
@@ -179,12 +181,12 @@ def predict(
     import pandas as pd
 
     check_table_output(output, model_path, data)
-    model = _load_for(
+    model = load_for(
         "predict_proba" if probabilities else "predict",
         model_path,
         "Fit one with a suitable --target.",
     )
-    X, _ = features_and_targets(model, read(data))
+    X, _ = features_and_targets(model, read.for_model(model)(data))
     table = pd.DataFrame(model.predict(X), columns=model.target_names_ or None)
     if probabilities:
         table[[f"p({label})" for label in model.classes_]] = model.predict_proba(X)

@@ -53,14 +53,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @isolated
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Train from scratch. NaN cells are missing, and `y` is ignored."""
-        fitting.fit(self, fitting.Inputs(X, sample_weight))
+        """Train from scratch. NaN cells are missing, and `y` is ignored.
+
+        Without `sample_weight`, an alignment from `read_alignment` is weighted by its own rule.
+        """
+        fitting.fit(self, fitting.Inputs.of_density(X, sample_weight))
         return self
 
     @isolated
     def resume(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Finish the run in a loaded checkpoint. Give the data that `fit` was given."""
-        fitting.resume(self, fitting.Inputs(X, sample_weight))
+        fitting.resume(self, fitting.Inputs.of_density(X, sample_weight))
         return self
 
     @isolated
@@ -111,6 +114,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     @property
     def column_types_(self) -> dict[Label, str]:
         return {column.name: column.type for column in self._model.schema.columns}
+
+    @property
+    def residue_numbers_(self) -> list[int]:
+        """Of the sites of a family, as `score_mutants` and `contacts` use them."""
+        return self._model.schema.residue_numbers
+
+    @property
+    def focus_(self) -> str | None:
+        """The wild type of a family that came from `read_alignment`."""
+        sites = self._model.schema.sites
+        return sites.focus if sites else None
 
     @property
     def n_features_in_(self) -> int:

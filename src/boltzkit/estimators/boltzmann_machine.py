@@ -1,5 +1,6 @@
 """The fully connected Boltzmann machine."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -7,14 +8,17 @@ import numpy as np
 import torch
 
 from ..backends import random
-from ..fitted import contacts
+from ..fitted import contacts, potts
 from ..fitted.machines import Connected
+from ..io import potts_files
+from ..io.model_files.container import FilePath
 from ..learning.settings import Settings
 from ..learning.trained import Trained
 from ..models import shapes
 from ..models.machine import Machine
 from ..recipes import hidden_layers
 from ..recipes.hidden_layers import UnitType
+from ..tables.families import Alignment
 from ..tables.schema import Schema
 from . import parameters
 from .isolation import isolated
@@ -63,6 +67,31 @@ class BoltzmannMachine(Undirected):
         model = cls(**params)
         n_hidden = parameters.whole("n_hidden", model.n_hidden, 0, len(bias) - 1)
         return model._adopt_parameters(len(bias) - n_hidden, (couplings + couplings.T) / 2, bias)
+
+    @classmethod
+    @isolated
+    def from_file(cls, path: FilePath, alignment: Alignment | None = None) -> Self:
+        """The Potts model in plmc's `.model` file, or in adabmDCA's `.dat`.
+
+        An alignment gives it a focus, residue numbers and a rule for weights, which a `.dat` lacks.
+        """
+        found = potts_files.read(path)
+        model = cls()._adopt_given(*potts.parts(found, alignment))
+        model._model.identity = found.identity if alignment is None else alignment.identity
+        return model
+
+    @isolated
+    def export(self, path: FilePath, X: Any = None) -> None:
+        """Write plmc's `.model`, with the frequencies of the family `X`, or adabmDCA's `.dat`."""
+        found, frequencies = potts.of_model(self._model), None
+        if potts_files.is_plmc(path) and X is not None:
+            frequencies = potts.frequencies(self._model, X)
+        elif potts_files.is_plmc(path):
+            warnings.warn(
+                "Without the alignment, the file's frequencies are 0. EVcouplings needs them only "
+                "for mutual information and its independent model.", stacklevel=2,
+            )  # fmt: skip
+        potts_files.write(found, frequencies, path)
 
     @property
     @isolated

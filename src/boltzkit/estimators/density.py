@@ -1,12 +1,13 @@
 """The methods of a model with a likelihood."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ..fitted import diagnostics, features, samples, scores
+from ..fitted import mutants as mutation
 from ..fitted.body import Draw
 from ..fitted.diagnostics import Diagnostics
 from ..likelihood.estimate import Estimate
@@ -68,6 +69,15 @@ class Density(Estimator):
         return self.log_likelihood(X, sample_weight).value
 
     @isolated
+    def score_mutants(self, mutants: Iterable[str], wild_type: str | None = None) -> np.ndarray:
+        """The change of log-likelihood from the focus to each mutant, such as "A24G:L30P".
+
+        It is NaN for a residue outside the model's sites, or an unknown one. `wild_type` takes
+        the place of the focus, and has a letter for each site.
+        """
+        return mutation.score(self._model, mutants, wild_type)
+
+    @isolated
     def inverse_transform(self, H: Any) -> Any:
         """The mean of each visible column, or its likeliest category, given the top layer."""
         return features.decode(self._model, H)
@@ -77,7 +87,10 @@ class Density(Estimator):
         self, X: Any, X_validation: Any = None, n_samples: int = 1000,
         random_state: RandomState = 0, sample_weight: Any = None,
     ) -> Diagnostics:  # fmt: skip
-        """Compare fresh, independent samples with the training rows `X`, under their weights."""
+        """Compare fresh, independent samples with the training rows `X`, under their weights.
+
+        A model that was fitted under a rule for weights applies it, unless weights are given.
+        """
         seed = parameters.seed(random_state)
         drawn = self.sample(parameters.whole("n_samples", n_samples, 2), random_state=seed)
         return diagnostics.diagnose(self._model, drawn, X, X_validation, sample_weight, seed)

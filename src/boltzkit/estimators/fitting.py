@@ -20,16 +20,17 @@ from ..fitted.unfinished import Unfinished
 from ..io.model_files import migrations
 from ..learning import ranks
 from ..learning.journal import Journal
+from ..tables.alignments import sequence_weights
 from ..tables.columns import Hints, Label
 from ..tables.containers import (
     Table,
     as_table,
-    holds_sequences,
     spans,
     survey_table,
     without_weightless,
 )
 from ..tables.copies import are_lone_rows
+from ..tables.families import Alignment
 from ..tables.inference import infer_schema
 from ..tables.order import RowOrder, check_weights
 from ..tables.rows import Rows
@@ -51,6 +52,14 @@ class Inputs(NamedTuple):
     sample_weight: Any
     y: np.ndarray | None = None
     target_names: tuple[Label, ...] = ()
+    identity: float | None = None  # that the weights were found with
+
+    @classmethod
+    def of_density(cls, X: Any, sample_weight: Any) -> "Inputs":
+        """An alignment brings its own rule for weights."""
+        if sample_weight is not None or not isinstance(X, Alignment) or X.identity is None:
+            return cls(X, sample_weight)
+        return cls(X, sequence_weights(X, X.identity), identity=X.identity)
 
 
 def weighted_rows(inputs: Inputs, seed: int, *purpose: int) -> tuple[Table, RowOrder]:
@@ -62,15 +71,16 @@ def weighted_rows(inputs: Inputs, seed: int, *purpose: int) -> tuple[Table, RowO
 
 def source_of(
     estimator: "Estimator", inputs: Inputs, seed: int, schema: Schema | None = None,
-    is_first_chunk: bool = False,
+    is_first_chunk: bool = False, finds_families: bool = True,
 ) -> Source:  # fmt: skip
     """The training rows, under this schema or else under one that is found from them."""
     table, order = weighted_rows(inputs, seed)
     found = survey_table(table)
     if schema is None:
-        hints = Hints(estimator.visible, is_first_chunk, estimator._TAKES_AMOUNTS)
-        schema = infer_schema(table, holds_sequences(inputs.X), found, hints, order)
-    rows = Rows(schema, table, is_complete=found is not None and not found.has_gaps)
+        hints = Hints(estimator.visible, is_first_chunk, estimator._TAKES_AMOUNTS, finds_families)
+        schema = infer_schema(inputs.X, table, found, hints, order)
+    is_complete = found is not None and not found.has_gaps
+    rows = Rows(schema, schema.learnable(table), is_complete=is_complete)
     if schema.has_own_types:
         rows.check_for_training()
     return Source(rows, order, devices.resolve(estimator.device))
@@ -116,7 +126,7 @@ def fit(estimator: "Estimator", inputs: Inputs, unfinished: Unfinished | None = 
         with run.saving_on_interrupt():
             model = estimator._train(source, run, inputs)
         _forget_lone_rows(model, source.rows)
-        estimator._adopt(replace(model, fingerprint=journal.fingerprint))
+        estimator._adopt(replace(model, fingerprint=journal.fingerprint, identity=inputs.identity))
         if path is not None and ranks.mine() == 0:
             estimator.save(path)
 
@@ -151,7 +161,7 @@ def _start(
             seed, fingerprint(source, inputs) if is_compared else "", ranks.count()
         )
     journal = unfinished.journal
-    source = source_of(estimator, inputs, journal.seed, unfinished.schema)
+    source = source_of(estimator, inputs, journal.seed, unfinished.schema, finds_families=False)
     _check_same_data(journal.fingerprint, fingerprint(source, inputs))
     if journal.n_ranks != ranks.count():
         raise ValueError(

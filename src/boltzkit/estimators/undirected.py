@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 from ..backends import devices
-from ..fitted import energies, samples
+from ..fitted import contacts, energies, samples
 from ..fitted.machines import OneMachine
 from ..fitted.model import Fitted
 from ..learning import ranks
@@ -82,6 +83,11 @@ class Undirected(Density):
         return energies.mutation_scores(self._model, row)
 
     @isolated
+    def contacts(self, separation: int = 1) -> pd.DataFrame:
+        """Pairs of residues at least `separation` apart, best first: `i`, `j` and `score`."""
+        return contacts.ranked(self._model, parameters.whole("separation", separation, 1))
+
+    @isolated
     def to_torch(self) -> nn.Module:
         """A module from `encode(X)` to `free_energy(X)`, with its own copy of the parameters."""
         numbers = self._model.schema.numbers
@@ -128,7 +134,7 @@ class Undirected(Density):
     def _later_pass(self, inputs: fitting.Inputs) -> None:
         model = self._model
         table, order = fitting.weighted_rows(inputs, model.seed, len(model.history))
-        rows = Rows(widened(model.schema, table, order), table)
+        rows = Rows(widened(model.schema, table, order), model.schema.learnable(table))
         rows.check_for_training()  # before any of them changes the model
         try:
             self._one_pass(model, Source(rows, order, model.device), inputs)
@@ -150,7 +156,8 @@ class Undirected(Density):
         history.append(run.journal.history[-1] | {"rows_seen": streams.rows_seen(source, history)})
         trained = Trained(learner.machine, before.seed, chains=learner.chains)
         body, settings = self._body(trained, learner.settings), [learner.settings]
-        self._adopt(Fitted(source.rows.schema, body, model.seed, settings, history, model.n_draws))
+        schema = source.rows.schema
+        self._adopt(replace(model, schema=schema, body=body, settings=settings, fingerprint=""))
         self._learner = learner
         tell(self.callbacks or (), history[-1], partial(self._view, learner, source, model.seed))
 
@@ -158,10 +165,13 @@ class Undirected(Density):
         """Become a fitted model of two-valued visible units with these parameters."""
         self._check_parameters()
         kind = parameters.one_of("visible", self.visible, ("auto", "binary", "spin"))
+        schema = Schema.of_like_columns("spin" if kind == "spin" else "binary", n_visible)
+        return self._adopt_given(schema, weights, bias)
+
+    def _adopt_given(self, schema: Schema, weights: np.ndarray, bias: np.ndarray) -> Self:
         if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
             raise ValueError("The parameters must be finite numbers.")
         seed = parameters.seed(0 if self.random_state is None else self.random_state)
-        schema = Schema.of_like_columns("spin" if kind == "spin" else "binary", n_visible)
         device = devices.resolve(self.device)
         given = shapes.Given(
             *(devices.upload(torch.from_numpy(x), device) for x in (weights, bias))

@@ -1,19 +1,25 @@
-"""How strongly the columns of a fully connected machine are coupled."""
+"""How strongly the columns of a machine are coupled."""
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from ..backends import random
+from ..models import shapes
+from ..tables.alphabets import GAP
 from ..tables.schema import Schema
+from .machines import Connected, OneMachine, Restricted
+from .model import Fitted
 
-_GAP = "-"
+_N_SAMPLES, _N_SWEEPS, _STEP = 256, 200, 0.01
 
 
 def _frobenius_norms(schema: Schema, weights: Tensor) -> np.ndarray:
     """Of each pair of columns' couplings in the zero-sum gauge, with alignment gaps left out."""
     owner = torch.from_numpy(schema.place_of_feature)
     labels = [c.values if c.type == "categorical" else [None] for c in schema.modelled]
-    counted = torch.tensor([label != _GAP for own in labels for label in own], dtype=torch.float32)
+    counted = torch.tensor([label != GAP for own in labels for label in own], dtype=torch.float32)
 
     def by_column(x: Tensor) -> Tensor:
         return x.new_zeros(len(schema.columns), x.shape[1]).index_add_(0, owner, x)
@@ -37,3 +43,34 @@ def coupling_scores(schema: Schema, weights: Tensor) -> np.ndarray:
     scores = norms - average_product * n_columns / max(n_columns - 1, 1)
     np.fill_diagonal(scores, 0)
     return (scores + scores.T) / 2
+
+
+def _effective_couplings(body: Restricted, seed: int) -> Tensor:
+    """J = W diag(mean Var(h | v)) W', the second order of an RBM's log-likelihood.
+
+    A hidden unit's variance is the slope of its mean, here averaged over the model's samples.
+    """
+    machine = body.machine
+    shapes.check_size(machine.visible.width, machine.visible.width)
+    counters = random.streams(random.derive(seed, "contacts"), _N_SAMPLES, device=machine.device)
+    states = body.sampler(torch.empty(1, 0), 1.0, _N_SWEEPS)(counters)[:, : machine.n_visible]
+    field = machine.field(0, states)
+    slopes = (machine.mean(1, field + _STEP) - machine.mean(1, field - _STEP)) / (2 * _STEP)
+    return (machine.weights * slopes.mean(0)) @ machine.weights.T
+
+
+def ranked(model: Fitted[OneMachine], separation: int) -> pd.DataFrame:
+    body, schema = model.body, model.schema
+    if not isinstance(body, Connected | Restricted):
+        raise ValueError("Contacts need a fully connected machine or an RBM. Fit one of those.")
+    if isinstance(body, Restricted):
+        couplings = _effective_couplings(body, model.seed)
+        owner = torch.from_numpy(schema.place_of_feature).to(couplings.device)
+        couplings.masked_fill_(owner[:, None] == owner, 0)
+    else:
+        couplings = body.machine.weights
+    numbers = np.array(schema.residue_numbers)
+    i, j = np.nonzero(numbers - numbers[:, None] >= separation)
+    scores = coupling_scores(schema, couplings)[i, j]
+    pairs = pd.DataFrame({"i": numbers[i], "j": numbers[j], "score": scores})
+    return pairs.sort_values("score", ascending=False, kind="stable", ignore_index=True)

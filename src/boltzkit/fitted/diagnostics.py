@@ -189,7 +189,7 @@ def _some_rows(
 def diagnose(
     model: Fitted[Law], sampled: Any, X: Any, X_validation: Any, sample_weight: Any, seed: int
 ) -> Diagnostics:
-    table, weights = _some_rows(model, X, sample_weight, seed)
+    table, weights = _some_rows(model, X, model.weights(X, sample_weight), seed)
     samples, seen = Compared.of(model, sampled), Compared.of(model, table)
     new, gap, hidden, owners = None, None, None, model.schema.place_of_feature
     if X_validation is not None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..backends import random
 from ..backends.devices import CPU, check_room
 from ..models.machine import has_gaps
-from ..tables import output
+from ..tables import families, output
 from .body import Body
 from .chunks import collect
 from .model import Fitted
@@ -32,7 +32,7 @@ def best_guess(model: Fitted[Body], X: Any) -> Any:
         return result
 
     codes = collect(len(rows), map(best_codes, rows.chunks(machine.units.width)))
-    return output.fill(schema, rows.table, codes)
+    return families.like(X, output.fill(schema, rows.table, codes))
 
 
 def draws(model: Fitted[Body], X: Any, n_draws: int, seed: int) -> list[Any]:
@@ -49,4 +49,6 @@ def draws(model: Fitted[Body], X: Any, n_draws: int, seed: int) -> list[Any]:
             drawn = schema.decode(filled[:, : schema.layer.size])
             result[done + gappy.numpy()] = drawn.reshape(len(gappy), n_draws, -1)
         done += len(codes)
-    return [output.fill(schema, rows.table, codes) for codes in result.swapaxes(0, 1)]
+    return [
+        families.like(X, output.fill(schema, rows.table, codes)) for codes in result.swapaxes(0, 1)
+    ]

@@ -16,6 +16,7 @@ from ..learning.settings import Settings
 from ..models.machine import Machine
 from ..models.mixture import Mixture
 from ..models.network import Network
+from ..tables.alignments import sequence_weights
 from ..tables.columns import Label
 from ..tables.containers import as_table
 from ..tables.rows import Bits, Rows
@@ -46,6 +47,7 @@ class Fitted(Generic[B]):
     n_draws: int = 0  # calls that have taken their random numbers from the seed
     fingerprint: str = ""  # of the training data, if a checkpoint needed one
     targets: Targets | None = None
+    identity: float | None = None  # from which training rows shared one weight, if by that rule
 
     @property
     def device(self) -> torch.device:
@@ -56,6 +58,12 @@ class Fitted(Generic[B]):
 
     def rows(self, X: Any, bits: Bits = "soft") -> Rows:
         return Rows(self.schema, as_table(X), bits)
+
+    def weights(self, X: Any, sample_weight: Any) -> Any:
+        """The weights that are given, or else those by the rule of the training rows."""
+        if sample_weight is not None or self.identity is None:
+            return sample_weight
+        return sequence_weights(self.rows(X).codes(slice(None)), self.identity)
 
     def chunks(
         self, rows: Rows, cells_a_row: int, takes_sparse: bool, keeps_unseen: bool = False

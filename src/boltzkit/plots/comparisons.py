@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
 from ..fitted.diagnostics import Compared, most_rows, paired_covariances, paired_means
+from ..tables.alphabets import GAP
 from ..tables.containers import as_table, dense, take
 from ..tables.frames import plain_column
 from ..tables.order import RowOrder, check_weights
@@ -98,6 +99,13 @@ def as_frame(model: Any, X: Any, sample_weight: Any = None) -> pd.DataFrame:
             dense(rows), columns=list(types) if rows.shape[1] == len(types) else kept
         )
     return pd.DataFrame({name: plain_column(rows[name].reset_index(drop=True)) for name in kept})
+
+
+def as_residues(model: Any, X: Any, sample_weight: Any = None) -> np.ndarray:
+    """Some of the sequences on the model's sites, with a gap for each letter that is no state."""
+    schema = model._model.schema
+    codes = schema.codes(_some(X, sample_weight))
+    return np.array([*schema.columns[0].values, GAP])[np.where(codes >= 0, codes, -1).astype(int)]
 
 
 def marginals(model: Any, X: Any, samples: Any, sample_weight: Any = None) -> Figure:

@@ -139,7 +139,8 @@ def _numbers_table(model: Any, X: Any, samples: Any, weights: Any) -> str:
 def _about_samples(model: Any, X: Any, weights: Any) -> Iterator[str]:
     samples = model.sample(_N_SAMPLES, random_state=0)
     if holds_sequences(samples):
-        for name, rows in (("samples", samples), ("data", X)):
+        data = None if X is None else comparisons.as_residues(model, X, weights)
+        for name, rows in (("samples", samples), ("data", data)):
             if rows is not None:
                 yield _picture(
                     f"Logo of the {name}",
@@ -184,6 +185,12 @@ def _sections(model: Any, X: Any, y: Any, weights: Any) -> Iterator[str]:
     if hasattr(model, "feature_names_in_"):
         yield _table(["Column", "Type"], list(types.items())[:_MOST_LISTED])
     is_density = hasattr(model, "log_likelihood")
+    if X is not None and weights is None and model._model.identity is not None:
+        weights = model._model.weights(X, None)
+        yield _text(
+            f"As in training, rows that are at least {model._model.identity:.0%} identical share "
+            f"one weight, so these {len(weights):,} rows count as {weights.sum():,.1f}."
+        )
     if X is not None and is_density:
         yield _text("Likelihood", "h2") + _text(
             " ".join(_likelihood_in_words(model.log_likelihood(X, weights)))

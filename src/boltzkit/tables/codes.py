@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .alphabets import Alphabet
 from .columns import Column, Label, plain
 from .frames import plain_column
 
@@ -74,6 +75,16 @@ def of_letters(alphabet: list[Label], letters: np.ndarray) -> np.ndarray | None:
     table[known] = np.arange(len(known))
     codes = table.take(points, mode="clip")
     return None if np.isnan(codes.sum()) else codes
+
+
+def of_residues(alphabet: Alphabet, letters: np.ndarray) -> np.ndarray:
+    """The codes of a family's sequences, with NaN for unknown residues."""
+    states = dict.fromkeys(alphabet.unknown, np.nan) | {
+        x: i for i, x in enumerate(alphabet.letters)
+    }
+    spelled = (chr(point).upper().translate(alphabet.spelling) for point in range(128))
+    table = np.array([states.get(letter, UNSEEN) for letter in spelled], np.float32)
+    return table.take(letters.view(np.uint32), mode="clip")
 
 
 class ArrayCoder:

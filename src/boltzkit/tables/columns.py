@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,7 @@ class Hints(NamedTuple):
     visible: Visible = "auto"
     is_first_chunk: bool = False  # More rows will come, through `partial_fit`.
     takes_amounts: bool = True  # The model has real-valued units.
+    finds_families: bool = True  # Checkpoints of formats 1 and 2 rely on types found without.
 
 
 def plain(value: Any) -> Label:
@@ -248,13 +249,19 @@ def _distinct_by_column(matrix: Table, wanted: list[int]) -> dict[int, np.ndarra
     return {i: values[values == values] for i, values in found.items()}
 
 
-def of_letters(letters: np.ndarray, hints: Hints) -> list[Column]:
+def of_letters(alphabet: str, n_sites: int, hints: Hints) -> list[Column]:
     """For aligned sequences, whose columns share one alphabet."""
-    names: list[Label] = list(range(letters.shape[1]))
+    names: list[Label] = list(range(n_sites))
     if set(_stated_types(hints.visible, names)) - {"auto", "categorical"}:
         raise ValueError("Sequences are categorical. Leave visible at 'auto'.")
-    alphabet = _sorted_labels(map(chr, np.flatnonzero(np.bincount(letters.ravel().view("u4")))))
-    return [Column(name, "categorical", str(letters.dtype), alphabet) for name in names]
+    labels: list[Label] = list(alphabet)
+    return [Column(name, "categorical", "<U1", labels) for name in names]
+
+
+def with_shared_levels(columns: list[Column]) -> list[Column]:
+    """Categorical columns, each of which can take the labels of all."""
+    labels = _sorted_labels(label for column in columns for label in column.values)
+    return [replace(column, labels=labels) for column in columns]
 
 
 def of_matrix(matrix: Table, found: Survey, hints: Hints) -> list[Column]:

@@ -11,6 +11,8 @@ from scipy import sparse
 
 from ..backends.cpu.survey import Survey, survey
 from . import frames
+from .alphabets import letters_of
+from .families import Alignment, like
 
 Table = Any  # a 2-D array, a CSR matrix or a data frame
 
@@ -34,19 +36,23 @@ class Subset:
 
 
 def holds_sequences(X: Any) -> bool:
+    if isinstance(X, Alignment):
+        return True
     if isinstance(X, pd.Series) or (isinstance(X, np.ndarray) and X.ndim == 1):
         X = X.tolist() if X.dtype.kind in "OUT" else ()
     return isinstance(X, list | tuple) and len(X) > 0 and all(isinstance(row, str) for row in X)
 
 
 def _letters(sequences: list[str]) -> np.ndarray:
+    if not sequences:
+        raise ValueError("The alignment has no sequences. Select at least one.")
     for number, sequence in enumerate(sequences):
         if len(sequence) != len(sequences[0]):
             raise ValueError(
                 f"Sequence {number} has {len(sequence)} letters but the first has "
                 f"{len(sequences[0])}. Align the sequences first."
             )
-    return np.array(sequences, dtype=str).view("U1").reshape(len(sequences), -1)
+    return letters_of(np.array(sequences, dtype=str))
 
 
 def as_table(X: Any) -> Table:
@@ -80,6 +86,10 @@ def as_table(X: Any) -> Table:
     return X
 
 
+def is_letters(table: Table) -> bool:
+    return isinstance(table, np.ndarray) and table.dtype == "U1"
+
+
 def column_names(frame: pd.DataFrame) -> list[str]:
     return list(map(str, frame.columns.tolist()))
 
@@ -108,7 +118,7 @@ def _check_shape(X: Table) -> None:
 def stacked(top: Any, bottom: Any) -> Any:
     """The rows of two tables with the same columns, in memory."""
     if holds_sequences(top):
-        return [*top, *bottom]
+        return like(top, np.array([*top, *bottom]))
     top, bottom = as_table(top), as_table(bottom)
     frames = isinstance(top, pd.DataFrame) and isinstance(bottom, pd.DataFrame)
     if top.shape[1] != bottom.shape[1] or (frames and set(top.columns) != set(bottom.columns)):

@@ -3,14 +3,18 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..backends.cpu.survey import Survey
+from . import alphabets
 from . import columns as typed
 from .columns import IGNORED, Hints
-from .containers import Table, spans, take
+from .containers import Table, holds_sequences, is_letters, spans, take
+from .families import Alignment
+from .levels import is_coded_alignment
 from .numbers import Extent, fit_numbers
 from .order import RowOrder
 from .schema import Schema, sort_key
@@ -24,21 +28,36 @@ class IgnoredColumnWarning(UserWarning):
     """A column cannot be modelled and is left out."""
 
 
+def _of_letters(X: Any, letters: np.ndarray, hints: Hints) -> Schema:
+    if isinstance(X, Alignment):
+        return Schema.of_sequences(X.alphabet, X.sites, hints)
+    counts, n_sites = alphabets.letter_counts(letters), letters.shape[1]
+    alphabet = alphabets.of_strings(counts) if hints.finds_families else None
+    columns = typed.of_letters(alphabet.letters if alphabet else "".join(counts), n_sites, hints)
+    container = "sequences" if holds_sequences(X) else "array"
+    return Schema(container, columns, np.arange(n_sites), None, alphabet)
+
+
 def infer_schema(
-    table: Table, is_sequences: bool, found: Survey | None, hints: Hints, order: RowOrder
+    X: Any, table: Table, found: Survey | None, hints: Hints, order: RowOrder
 ) -> Schema:
-    """The schema of training data, whose survey is `found`."""
+    """The schema of the training data `X`, whose rows are `table` and whose survey is `found`."""
+    if is_letters(table):
+        return _of_letters(X, table, hints)
+    may_be_coded = hints.visible == "auto" and hints.finds_families
+    if is_coded := may_be_coded and is_coded_alignment(table, found, order):
+        hints = hints._replace(visible="categorical")
     container = "frame" if isinstance(table, pd.DataFrame) else "array"
     if container == "frame":
         columns = typed.of_frame(table, hints)
     elif found is not None:
         columns = typed.of_matrix(table, found, hints)
-    elif table.dtype == "U1":
-        columns = typed.of_letters(table, hints)
     else:
         columns = typed.of_frame(pd.DataFrame(table).infer_objects(), hints)
         for column in columns:
             column.dtype = "object"
+    if is_coded:
+        columns = typed.with_shared_levels(columns)
     if left_out := [
         f"{c.name!r} ({c.reason})" for c in columns if c.reason not in ("", "as asked")
     ]:
@@ -50,7 +69,6 @@ def infer_schema(
     if not kept:
         raise ValueError("No column can be modelled. State the types in `visible`.")
     places = np.array(sorted(kept, key=lambda i: sort_key(columns[i])))
-    container = "sequences" if is_sequences else container
     schema = Schema(container, columns, places, None)
     if not schema.has_real:
         return schema

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .alphabets import joined
 from .codes import as_dtype, series_of, values_of
 from .columns import Column
-from .containers import Table, dense
+from .containers import Table, dense, is_letters
 from .frames import plain_column
 from .schema import Schema
 
@@ -35,7 +36,7 @@ def present(schema: Schema, codes: np.ndarray, soft: bool = False, like: Table =
         rows = np.ascontiguousarray(as_dtype(values_of(schema.columns[0], codes), dtype))
     else:
         rows = np.column_stack([as_dtype(values_of(column, x), dtype) for column, x in pairs])
-    return rows.view(f"U{rows.shape[1]}")[:, 0] if schema.container == "sequences" else rows
+    return joined(rows) if schema.container == "sequences" else rows
 
 
 def _fill_series(series: pd.Series, gaps: np.ndarray, values: np.ndarray) -> pd.Series:
@@ -87,9 +88,13 @@ def fill(schema: Schema, table: Table, codes: np.ndarray) -> Any:
         return fill(schema, pd.DataFrame(dense(table), columns=names).infer_objects(), codes)
     rows = np.array(dense(table))
     missing = pd.isna(rows)
-    if schema.is_uniform:
+    if schema.alphabet and is_letters(rows):
+        unknown = np.isnan(schema.codes(rows))
+        row, site = unknown.nonzero()
+        rows[row, positions[site]] = values_of(schema.columns[0], codes[unknown])
+    elif schema.is_uniform:
         rows[missing] = values_of(schema.columns[0], codes[missing])
     for i in () if schema.is_uniform else np.flatnonzero(missing.any(0)[positions]).tolist():
         gaps = missing[:, positions[i]]
         rows[gaps, positions[i]] = values_of(schema.modelled[i], codes[gaps, i])
-    return rows.view(f"U{rows.shape[1]}")[:, 0] if schema.container == "sequences" else rows
+    return joined(rows) if schema.container == "sequences" else rows

@@ -18,9 +18,11 @@ from ..backends import random
 from ..backends.cpu.survey import survey
 from ..units import FAMILIES, Categorical, Gaussian, Layer, Units, family_named
 from . import codes as coding
+from .alphabets import Alphabet
 from .codes import UNSEEN
-from .columns import DISCRETE_TYPES, Column
-from .containers import Table, column_names, dense, singles, value_range
+from .columns import DISCRETE_TYPES, Column, Hints, of_letters
+from .containers import Table, column_names, dense, is_letters, singles, value_range
+from .families import Sites
 from .numbers import Numbers
 
 
@@ -37,6 +39,13 @@ class Schema:
     columns: list[Column]
     places: np.ndarray  # for each column of the codes, its place among `columns`
     numbers: Numbers | None  # for the Gaussian columns, which come last
+    alphabet: Alphabet | None = None  # of a family of sequences
+    sites: Sites | None = None  # of one that came with residue numbers
+
+    @classmethod
+    def of_sequences(cls, alphabet: Alphabet, sites: Sites, hints: Hints) -> "Schema":
+        columns = of_letters(alphabet.letters, len(sites.numbers), hints)
+        return cls("sequences", columns, np.arange(len(columns)), None, alphabet, sites)
 
     @classmethod
     def of_like_columns(cls, kind: str, count: int) -> "Schema":
@@ -49,6 +58,11 @@ class Schema:
     @cached_property
     def modelled(self) -> list[Column]:
         return [self.columns[i] for i in self.places.tolist()]
+
+    @property
+    def residue_numbers(self) -> list[int]:
+        """For each column. Without a focus that numbers them, they count from 1."""
+        return list(self.sites.numbers if self.sites else range(1, len(self.columns) + 1))
 
     @cached_property
     def in_users_order(self) -> np.ndarray:
@@ -138,6 +152,13 @@ class Schema:
                 return self.places
             if table.shape[1] == len(self.places):  # as `sample` gives them
                 return self.in_users_order.argsort()
+            if self.sites and table.shape[1] == len(self.sites.is_kept):  # as the file has them
+                return np.flatnonzero(self.sites.is_kept)
+            if self.container == "sequences":
+                raise ValueError(
+                    f"The sequences have {table.shape[1]} sites, and the model has "
+                    f"{len(self.columns)}. Align them to the family that it was fitted on."
+                )
             raise ValueError(
                 f"X has {table.shape[1]} features, but boltzkit is expecting "
                 f"{len(self.columns)} features as input. Give the columns it was fitted on."
@@ -167,13 +188,17 @@ class Schema:
         if self._is_like_training(table):
             return dense(table) if self.is_plain else self._array_coder(dense(table))
         positions, alphabet = self.positions(table), self.columns[0].labels
-        is_letters = (
-            isinstance(table, np.ndarray) and str(table.dtype) == self.columns[0].dtype == "<U1"
-        )
-        if is_letters and alphabet and (found := coding.of_letters(alphabet, table)) is not None:
+        if self.alphabet and is_letters(table):
+            return coding.of_residues(self.alphabet, table.take(positions, 1))
+        are_letters = is_letters(table) and self.columns[0].dtype == "<U1"
+        if are_letters and alphabet and (found := coding.of_letters(alphabet, table)) is not None:
             return found
         frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
         return coding.of_frame(self.modelled, frame, positions)
+
+    def learnable(self, table: Table) -> Table:
+        """The table as training takes it."""
+        return self.alphabet.without_stops(table) if self.alphabet and is_letters(table) else table
 
     def floats(self, codes: np.ndarray) -> np.ndarray:
         """Codes in the dtype that the units need: a real column keeps all its digits."""
@@ -336,6 +361,9 @@ class Schema:
     def given_row(self, given: Mapping[Any, Any]) -> tuple[np.ndarray, Tensor]:
         """The codes and the states of one row that holds only these values."""
         found = {str(column.name): i for i, column in enumerate(self.modelled)} if given else {}
+        if self.sites and self.sites.focus:  # A residue also goes by its name, such as S70.
+            residues = enumerate(zip(self.sites.focus, self.sites.numbers, strict=True))
+            found |= {f"{old}{number}": i for i, (old, number) in residues if old.isalpha()}
         codes = np.full((1, len(self.places)), np.nan)
         for name, value in given.items():
             if str(name) not in found:
@@ -343,6 +371,8 @@ class Schema:
                     f"given names {name!r}, but the model's columns are {list(found)[:20]}."
                 )
             column = self.modelled[found[str(name)]]
+            if self.alphabet and isinstance(value, str):
+                value = value.upper().translate(self.alphabet.spelling)
             if column.labels is not None and coding.label_numbers(column.labels, [value])[0] < 0:
                 raise ValueError(
                     f"given has {value!r} for {name!r}, whose values are {column.labels[:20]}."

@@ -19,7 +19,7 @@ from .columns import plain
 from .containers import Table, dense, spans
 from .schema import Schema
 
-_MARGIN = math.log(2)  # nats for each cell
+MARGIN = math.log(2)  # nats for each cell
 _MOST_SHOWN = 5
 
 
@@ -58,4 +58,4 @@ def least_likely(
             trials[:, :-1, place] = seen
             choice = score(trials.flatten(0, 1)).view(len(trials), -1).argmin(1).cpu()
             worst[rows[span]] = trials[torch.arange(len(trials)), choice]
-    return worst, _MARGIN * unseen.sum(1).double()
+    return worst, MARGIN * unseen.sum(1).double()

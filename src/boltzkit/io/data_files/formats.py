@@ -31,6 +31,10 @@ class Format:
     extra: tuple[str, str] | None = None  # The extra's name, and the library that it brings.
     writer: str | None = None  # The module that encodes, if it is another.
 
+    @property
+    def is_alignment(self) -> bool:
+        return self.module == "alignments"
+
     def function(self, verb: str) -> Any:
         module = self.writer if verb == "encode" and self.writer else self.module
         return getattr(import_module(f"{__package__}.{module}"), f"{verb}_{self.name}")
@@ -53,6 +57,8 @@ _FORMATS = (
     Format("fasta", "alignments", r"\.(fasta|fa|faa|fna|fas|afa|mfa)"),
     Format("a2m", "alignments", r"\.a[23]m"),
     Format("stockholm", "alignments", r"\.(sto|stk|sth|stockholm)"),
+    Format("clustal", "alignments", r"\.(clustal|clw)"),
+    Format("aln", "alignments", r"\.aln"),
 )
 
 
@@ -112,7 +118,7 @@ def read(
         The message names the fix.
     """
     settings = {
-        "ignore": _listed(ignore),
+        "ignore": listed(ignore),
         "array": array,
         "sheet": sheet,
         "delimiter": delimiter,
@@ -120,8 +126,8 @@ def read(
         "encoding": encoding,
         "header": header,
         "skip_rows": skip_rows,
-        "missing": [str(value) for value in _listed(missing)],
-        "text": _listed(text),
+        "missing": [str(value) for value in listed(missing)],
+        "text": listed(text),
         "transpose": transpose,
     }
     with reading(Path(path), settings) as (found, options):
@@ -133,7 +139,7 @@ def reading(path: Path, settings: dict[str, Any]) -> Iterator[tuple[Format, Opti
     """Yield a file's format and the checked options. Errors in the block get the file's name."""
     # A missing or unreadable file gets the system's own error, whatever its format.
     path.open("rb").close()
-    with _naming(path):
+    with naming(path):
         options = Options(**settings)
         default = None if options.delimiter is None else _TEXT
         found = _format(path, streams.content_name(path), default)
@@ -146,22 +152,27 @@ def reading(path: Path, settings: dict[str, Any]) -> Iterator[tuple[Format, Opti
 
 def write(data: Any, path: str | os.PathLike[str]) -> None:
     """Write a data frame, an array or an alignment. On failure, the previous file stays whole."""
+    from ...tables.families import Alignment
     from .values import as_data
 
-    write_encoded(lambda found, name: found.function("encode")(as_data(data), name), Path(path))
+    def encode(found: Format, name: str) -> bytes:
+        names = [data.names] if found.is_alignment and isinstance(data, Alignment) else []
+        return found.function("encode")(as_data(data), name, *names)
+
+    write_encoded(encode, Path(path))
 
 
 def write_encoded(encode: Callable[[Format, str], bytes], path: Path) -> None:
     """Write what `encode` returns for the file's format and its name without compression."""
     name = streams.plain_name(path)
-    with replacing(path) as temporary, _naming(path):
+    with replacing(path) as temporary, naming(path):
         streams.write_bytes(encode(_format(path, name), name), temporary, path)
 
 
 def format_ending(path: Path) -> str:
     """Return the end of a file's name that gives its format and compression, such as .csv.gz."""
     name = streams.plain_name(path)
-    with _naming(path):
+    with naming(path):
         stem = re.sub(f"({_format(path, name).ending})$", "", name, flags=re.IGNORECASE)
     return path.name.removeprefix(stem)
 
@@ -169,7 +180,7 @@ def format_ending(path: Path) -> str:
 def check_format(path: str | os.PathLike[str]) -> None:
     """Raise ValueError if the extension names no format, or one whose library is missing."""
     path = Path(path)
-    with _naming(path):
+    with naming(path):
         _format(path, streams.plain_name(path))
 
 
@@ -178,7 +189,7 @@ def _format(path: Path, name: str, default: Format | None = None) -> Format:
     if found is None:
         raise ValueError(
             "The extension names no known format. Use .csv, .tsv, .txt, .xlsx, .parquet, "
-            ".npy, .npz, .mat, .idx, .fasta, .a2m or .sto."
+            ".npy, .npz, .mat, .idx, .fasta, .a2m, .sto or .aln."
         )
     if streams.is_compressed(path) and not found.compressible:
         raise ValueError(f"This format cannot be compressed. Use a plain {Path(name).suffix} file.")
@@ -188,12 +199,12 @@ def _format(path: Path, name: str, default: Format | None = None) -> Format:
     return found
 
 
-def _listed(values: Any) -> list[Any]:
+def listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, str | int) else list(values or ())
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

@@ -17,6 +17,7 @@ class Options:
     missing: Sequence[str] = ()
     text: Sequence[str | int] = ()
     transpose: bool = False
+    inserts: bool = True  # Whether to keep the columns that Stockholm marks as insertions.
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

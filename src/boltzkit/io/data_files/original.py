@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from . import alignments, delimited, formats, streams, text_output
+from ...tables.alphabets import joined, letters_of
+from . import alignments, delimited, formats, sequence_records, streams, text_output
 from .formulas import guarded, guarded_once, unguarded
 from .layout import Grid
 from .options import Options, kept_columns, numbered, positions
@@ -37,9 +38,9 @@ def read_original(path: str | os.PathLike[str], **settings: Any) -> "Original":
             return _Sheet(*split_excel(path, options))
         if found.name == "parquet":
             return _Parquet(path, options)
-        whole = found.function("read")(path, replace(options, ignore=()))
-        names = alignments.sequence_names(path, options, found.name) if whole.ndim == 1 else None
-        return _Array(whole, options, names)
+        if found.is_alignment:
+            return _Sequences(alignments.parse(path, options, found.name), found.name)
+        return _Array(found.function("read")(path, replace(options, ignore=())), options)
 
 
 class Original(ABC):
@@ -179,24 +180,52 @@ class _Parquet(Original):
         return encode_changed(self._table, changed)
 
 
-class _Array(Original):
-    """Arrays and alignments, of which `read` changes no cell."""
+class _Sequences(Original):
+    def __init__(self, aligned: alignments.Aligned, format_name: str) -> None:
+        self._aligned, self._format_name, self.data = aligned, format_name, aligned.sequences
 
-    def __init__(self, whole: Data, options: Options, names: list[str] | None) -> None:
-        self._whole, self._options, self._names = whole, options, names
+    def all_columns(self, filled: Data) -> pd.DataFrame:
+        return as_frame(self._completed(filled))
+
+    def labels(self) -> pd.DataFrame:
+        return pd.DataFrame({"": self._aligned.names})
+
+    def _completed(self, filled: Any) -> np.ndarray:
+        letters = self._aligned.letters.copy()
+        letters[:, self._aligned.sites] = letters_of(filled)
+        return joined(letters)
+
+    def _encoded(self, filled: Any, found: formats.Format, name: str) -> bytes:
+        aligned = self._aligned
+        if found.name != self._format_name:
+            names = [aligned.names] if found.is_alignment else []
+            return found.function("encode")(self._completed(filled), name, *names)
+        # In the file's own format, its insertions and its spelling can stay.
+        rows, new = list(aligned.records.rows), letters_of(filled)
+        is_filled = new != aligned.letters[:, aligned.sites]
+        for i in np.flatnonzero(is_filled.any(1)).tolist():
+            letters = np.array(list(rows[i].row))
+            letters[aligned.places(i)[is_filled[i]]] = new[i, is_filled[i]]
+            rows[i] = rows[i]._replace(row="".join(letters))
+        return sequence_records.join(aligned.records._replace(rows=rows))
+
+
+class _Array(Original):
+    """Arrays, of which `read` changes no cell."""
+
+    def __init__(self, whole: Data, options: Options) -> None:
+        self._whole, self._options = whole, options
         self.data = without_ignored(whole, options)
 
     def all_columns(self, filled: Data) -> pd.DataFrame:
         return as_frame(self._completed(filled))
 
     def labels(self) -> pd.DataFrame:
-        return pd.DataFrame({"": self._names} if self._names else {})
+        return pd.DataFrame()
 
     def _completed(self, filled: Any) -> Data:
         if not self._options.ignore:
             return filled
-        if self._whole.ndim == 1:  # An alignment has no missing cells.
-            return self._whole
         places = kept_columns(numbered(self._whole.shape[1]), self._options)
         if not scipy.sparse.issparse(self._whole):
             whole = np.array(self._whole)
@@ -209,8 +238,6 @@ class _Array(Original):
     def _encoded(self, filled: Data, found: formats.Format, name: str) -> bytes:
         whole = self._completed(filled)
         whole = as_data(whole.T if self._options.transpose else whole)
-        if found.module == "alignments":
-            return found.function("encode")(whole, name, self._names)
         return found.function("encode")(whole, name)
 
 

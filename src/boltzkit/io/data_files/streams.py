@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -76,8 +77,11 @@ def unpacked_size(path: Path, kind: str, stem: str | None = None) -> int:
     return sum(x.file_size for x in members if stem in (None, x.filename.removesuffix(".npy")))
 
 
-def read_text(path: Path, encoding: str) -> str:
-    """Decode a file, with every kind of line end turned into a newline."""
+def read_text(path: Path, encoding: str, zero_bytes: str = "") -> str:
+    """Decode a file, with every kind of line end turned into a newline.
+
+    The pattern `zero_bytes` matches those that are part of the file's format.
+    """
     advice = (
         "Save it as UTF-8, or set the option 'encoding': "
         "cp1252 for Western Windows, utf-16 for Excel's Unicode text."
@@ -88,7 +92,7 @@ def read_text(path: Path, encoding: str) -> str:
         raise ValueError(f"There is no text encoding {encoding!r}. {advice}") from None
     except UnicodeError:
         raise ValueError(f"The file is not {encoding} text. {advice}") from None
-    if "\0" in text:
+    if "\0" in text and "\0" in (text := re.sub(zero_bytes, "", text)):
         raise ValueError(f"The file holds zero bytes, so it is not {encoding} text. {advice}")
     return text.removeprefix("\ufeff")
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from ...tables.alphabets import letters_of
 from .options import Options, kept_columns, numbered
 
 Data: TypeAlias = np.ndarray | pd.DataFrame | scipy.sparse.csr_array
@@ -59,7 +60,7 @@ def as_frame(data: Data) -> pd.DataFrame:
     """Number the columns of an array, or the sites of an alignment."""
     if isinstance(data, pd.DataFrame):
         return data
-    data = _letters(data) if data.ndim == 1 else as_numbers(data)
+    data = letters_of(data) if data.ndim == 1 else as_numbers(data)
     return pd.DataFrame(data.view(np.uint8) if data.dtype == bool else data).rename(columns=str)
 
 
@@ -129,15 +130,9 @@ def compact(array: np.ndarray) -> np.ndarray:
 
 
 def without_ignored(array: Any, options: Options) -> Any:
-    """Drop columns of an array, or sites of an alignment."""
+    """Drop columns of an array."""
     if not options.ignore:
         # Indexing would load a memory-mapped array.
         return array
-    if array.ndim == 1:
-        return np.array(["".join(row) for row in without_ignored(_letters(array), options)])
     kept = kept_columns(numbered(array.shape[1]), options)
     return array[:, kept] if scipy.sparse.issparse(array) else array.take(kept, axis=1)
-
-
-def _letters(sequences: np.ndarray) -> np.ndarray:
-    return np.array([list(sequence) for sequence in sequences])

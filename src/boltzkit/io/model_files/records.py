@@ -20,7 +20,9 @@ from ...models.belief_net import BeliefNet
 from ...models.machine import Machine
 from ...models.mixture import Mixture
 from ...models.network import Network
+from ...tables.alphabets import Alphabet
 from ...tables.columns import Column
+from ...tables.families import Sites
 from ...tables.numbers import Numbers
 from ...tables.schema import Schema
 from ...units import Categorical, Layer, Units, family_named
@@ -48,11 +50,13 @@ def _units(name: str, size: int, n_states: int, parameters: Parameters) -> Units
 
 
 _OF_CLASSES: dict[type, tuple[str, str]] = {
-    Fitted: ("model", "schema body seed settings history n_draws fingerprint targets"),
+    Fitted: ("model", "schema body seed settings history n_draws fingerprint targets identity"),
     Unfinished: ("checkpoint", "journal schema"),
     Journal: ("journal", "seed fingerprint n_ranks done states figures history"),
     Targets: ("targets", "names classes dtype mean scale"),
-    Schema: ("schema", "container columns places numbers"),
+    Schema: ("schema", "container columns places numbers alphabet sites"),
+    Alphabet: ("alphabet", "name letters unknown"),
+    Sites: ("sites", "numbers focus is_kept"),
     Column: ("column", "name type dtype labels fractions reason categories ordered"),
     Numbers: ("numbers", "atoms only_atoms whole low high bent centre width mean deviation"),
     Settings: (
