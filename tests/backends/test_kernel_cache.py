@@ -14,8 +14,7 @@ import pytest
 from boltzkit.backends.cpu.launch import Kernel
 
 
-def _double(task, n_tasks, arguments):
-    (values,) = arguments
+def _double(task, n_tasks, values):
     for i in range(len(values)):
         values[i] *= 2
 
@@ -23,7 +22,7 @@ def _double(task, n_tasks, arguments):
 def is_loaded(dtype=np.float32):
     """Run a kernel as a new process would. Returns whether its code came from the disk."""
     kernel, values = Kernel(_double), np.arange(4, dtype=dtype)
-    kernel(1, (values,))
+    kernel(1, values)
     assert values.tolist() == [0, 2, 4, 6]
     return bool(kernel._entry.stats.cache_hits)
 

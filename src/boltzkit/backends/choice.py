@@ -47,7 +47,7 @@ def _why_no_triton(device: torch.device, layout: Layout) -> str:
 
 
 def uses_cpu_kernels(tensor: Tensor, *layouts: Layout | None) -> bool:
-    """For products and the units' formulas, which only the CPU has kernels for."""
+    """Only the CPU has kernels for products and for the units' formulas."""
     return tensor.is_cpu and not _why_no_kernels(tensor, layouts)
 
 

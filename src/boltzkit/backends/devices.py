@@ -22,7 +22,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def resolve(name: object) -> torch.device:
-    """The device that a user's `device` parameter stands for."""
+    """Return the device that a user's `device` parameter stands for."""
     kind, _, index = str(name).partition(":")
     if str(name) in ("auto", "cpu"):  # "auto" leaves a GPU alone until its tests have run on one.
         return CPU
@@ -38,7 +38,7 @@ def resolve(name: object) -> torch.device:
 
 @functools.cache
 def has_triton(device: torch.device) -> bool:
-    """Whether the Triton kernels run on this GPU. Where they do not, plain PyTorch does."""
+    """Tell whether the Triton kernels run on this GPU. Where they do not, plain PyTorch does."""
     if importlib.util.find_spec("triton") is None:
         return False
     obstacle = _obstacle_to_triton(device)
@@ -65,12 +65,12 @@ def _obstacle_to_triton(device: torch.device) -> str | None:
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory, so that the host need not wait for the GPU's queue."""
+    """Copy from pinned memory, so that the host need not wait for the GPU's queue."""
     return tensor if device == CPU else tensor.pin_memory().to(device, non_blocking=True)
 
 
 def capacity(device: torch.device) -> float:
-    """The bytes that a job could get at best: of the machine, its container or this process."""
+    """Return the bytes that the machine, its container and this process allow a job at best."""
     if device != CPU:
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + spare

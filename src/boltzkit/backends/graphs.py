@@ -27,21 +27,21 @@ _thread = _Thread()
 
 @dataclass
 class _Call:
-    """A method with arguments of one shape, which it always takes from the same memory."""
+    """A method always takes arguments of one shape from the same memory."""
 
-    inputs: list[Any]
+    inputs: list[object]
     count: int = 0
-    graph: Any = None
-    outputs: Any = None
+    graph: torch.cuda.CUDAGraph | None = None
+    outputs: Any = None  # whatever the method returns
 
 
 @cache
-def _side_stream(device: torch.device) -> Any:
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
 @contextmanager
-def _inside(device: torch.device) -> Iterator[Any]:
+def _inside(device: torch.device) -> Iterator[torch.cuda.Stream]:
     """Move the work to the stream that captures."""
     with _one_capture, torch.cuda.device(device):
         side, main = _side_stream(device), torch.cuda.current_stream()
@@ -59,11 +59,11 @@ def _inside(device: torch.device) -> Iterator[Any]:
                 gc.enable()
 
 
-def _capturing(graph: Any, stream: Any) -> Any:
+def _capturing(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream) -> torch.cuda.graph:
     return torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
 
 
-def _drop_cublas_workspace(stream: Any, device: torch.device) -> None:
+def _drop_cublas_workspace(stream: torch.cuda.Stream, device: torch.device) -> None:
     """Make the next capture allocate a workspace in its own pool, where no other graph frees it.
 
     cuBLAS has one workspace a stream, and PyTorch 2.13 frees it when any graph of that stream is
@@ -76,7 +76,7 @@ def _drop_cublas_workspace(stream: Any, device: torch.device) -> None:
     graph.reset()
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
+def _tensors_in(value: object) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple):
@@ -84,23 +84,23 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
             yield from _tensors_in(item)
 
 
-def _kind_of(value: Any) -> object:
-    """What a graph depends on. Another graph's output is read where it lies."""
+def _kind_of(value: object) -> object:
+    """Return what a graph depends on. Another graph's output is read where it lies."""
     if isinstance(value, Tensor):
         return ("at", id(value)) if "is_graph_output" in value.__dict__ else value.shape
     return float if isinstance(value, float) else value
 
 
-def _room_for(value: Any, device: torch.device) -> Any:
+def _room_for(value: object, device: torch.device) -> object:
     if isinstance(value, Tensor):
         return value if "is_graph_output" in value.__dict__ else value.new_empty(value.shape)
-    return (
-        torch.empty((), dtype=torch.float32, device=device) if isinstance(value, float) else value
-    )
+    if isinstance(value, float):
+        return torch.empty((), dtype=torch.float32, device=device)
+    return value
 
 
 class Graphs:
-    """The graphs of one object's methods. On the CPU, a method is simply called.
+    """It keeps the graphs of one object's methods. On the CPU, a method is simply called.
 
     A method may read nothing back to the host. Its tensors and floats may differ from call to
     call; all else that it reads must stay at one address, or keep one value until `clear`. What
@@ -108,17 +108,17 @@ class Graphs:
     """
 
     def __init__(self, device: torch.device, *forget: Callable[[], None]) -> None:
-        self._device, self._forget = device, forget
+        self._device, self._is_cpu, self._forget = device, device.type == "cpu", forget
         self.clear()
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Graphs, (self._device, *self._forget)
 
     def clear(self) -> None:
         self._calls: dict[object, _Call] = {}
 
     def run(self, method: Callable[..., T], *arguments: Any) -> T:
-        if self._device.type == "cpu" or _thread.is_inside:
+        if self._is_cpu or _thread.is_inside:
             return method(*arguments)
         call = self._calls.get(key := (method.__name__, *map(_kind_of, arguments)))
         if call is None:
@@ -127,10 +127,13 @@ class Graphs:
             call = self._calls[key] = _Call([])
         call.count += 1
         call.inputs = call.inputs or [_room_for(x, self._device) for x in arguments]
-        pairs = [x for x in zip(arguments, call.inputs, strict=True) if x[0] is not x[1]]
-        for given, own in pairs:
-            if isinstance(own, Tensor):
-                own.fill_(given) if isinstance(given, float) else own.copy_(given)
+        copies = [
+            (given, own)
+            for given, own in zip(arguments, call.inputs, strict=True)
+            if isinstance(own, Tensor) and own is not given
+        ]
+        for given, own in copies:
+            own.fill_(given) if isinstance(given, float) else own.copy_(given)
         if call.graph is not None:
             call.graph.replay()
         elif call.count > _WARM_UP_CALLS:
@@ -138,13 +141,13 @@ class Graphs:
         else:
             with _inside(self._device):
                 call.outputs = method(*call.inputs)
-        for given, own in pairs:
-            if isinstance(own, Tensor) and own.dtype == torch.int64:  # Random counters move on.
+        for given, own in copies:
+            if own.dtype == torch.int64:  # Random counters move on.
                 given.copy_(own)
         return call.outputs
 
-    def _capture(self, method: Callable[..., Any], call: _Call) -> None:
-        """Also does the work once."""
+    def _capture(self, method: Callable, call: _Call) -> None:
+        """Capture the call, and do its work once."""
         # A cache filled before would go stale unseen, and one filled here belongs to the graph.
         for forget in self._forget:
             forget()

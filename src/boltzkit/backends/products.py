@@ -19,7 +19,7 @@ _SMALL_RESULT = 2048  # in cells; each packed value is then used only a few time
 def product(
     left: Tensor, right: Tensor, start: Tensor | None = None, out: Tensor | None = None
 ) -> Tensor:
-    """start + left @ right, written to `out` if that is given.
+    """Return start + left @ right, written to `out` if that is given.
 
     A matrix `start` is added to in place. It and `out` must be contiguous.
     """
@@ -32,20 +32,21 @@ def product(
     rows, target = left.numpy(), start if in_place else out
     array = None if target is None else target.numpy()
     if rows.flags.f_contiguous and (in_place or start is None):
-        array = products.correlate(plain_layout(n_rows), rows.T, right, array, in_place)
+        array = products.correlate(plain_layout(n_rows), rows.T, right.numpy(), array, in_place)
     else:
         bias = np.zeros(right.shape[1], np.float32) if start is None else start.numpy()
-        array = products.fields(plain_layout(rows.shape[1]), rows, packing.pack(right), bias, array)
+        tiles = packing.pack(right.numpy())
+        array = products.fields(plain_layout(rows.shape[1]), rows, tiles, bias, array)
     return torch.from_numpy(array)
 
 
 def correlate(layout: Layout, states: Tensor, right: Tensor) -> Tensor:
-    """features(states).T @ right."""
-    return torch.from_numpy(products.correlate(layout, states.numpy(), right))
+    """Return features(states)' @ right."""
+    return torch.from_numpy(products.correlate(layout, states.numpy(), right.numpy()))
 
 
 def add_transpose(matrix: Tensor) -> Tensor:
-    """matrix + matrix.T."""
+    """Return matrix + matrix'."""
     if not (uses_cpu_kernels(matrix) and matrix.is_contiguous()):
         return matrix + matrix.T
-    return packing.add_transpose(matrix)
+    return torch.from_numpy(packing.add_transpose(matrix.numpy()))

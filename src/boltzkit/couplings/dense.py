@@ -16,14 +16,15 @@ class Dense(Coupling):
     """On the CPU, a row's product has the same bits in any batch."""
 
     _IS_SYMMETRIC: ClassVar[bool] = False
-    _kept: tuple[int, Prepared] | None = None
+    _kept: tuple[int, Prepared | None] = 0, None
 
     @property
     def prepared(self) -> Prepared:
-        kept = self._kept
-        if kept is None or kept[0] != self.version:
-            kept = self._kept = self.version, Prepared(self.weights, self._IS_SYMMETRIC)
-        return kept[1]
+        version, prepared = self._kept
+        if prepared is None or version != self.version:
+            prepared = Prepared(self.weights, self._IS_SYMMETRIC)
+            self._kept = self.version, prepared
+        return prepared
 
     def product(self, features: States, start: Tensor, side: int = 0) -> Tensor:
         if uses_cpu_kernels(self.weights):

@@ -14,7 +14,7 @@ States: TypeAlias = Tensor | csr_array  # The latter is for complete rows of bit
 
 
 class Coupling(ABC):
-    """The weights W of the energy's term f' W g, between the features of side 0 and of side 1.
+    """The weights W join the features f of side 0 and g of side 1, in the energy's term -f' W g.
 
     `weights` are the learned values in the form's own storage. Gradients have their shape, and
     `mask` is False where one is held at zero.
@@ -37,30 +37,30 @@ class Coupling(ABC):
         return self.weights._version + self._n_unseen_writes
 
     def mark_changed(self) -> None:
-        """Only for writes that PyTorch does not see: those of a kernel or a CUDA graph."""
+        """Report a write that PyTorch does not see: that of a kernel or a CUDA graph."""
         self._n_unseen_writes += 1
 
     @property
     def prepared(self) -> Prepared | None:
-        """The weights as the kernels take them; None if they do not know this form."""
+        """The kernels take the weights in this object. It is None if they do not know this form."""
         return None
 
     @abstractmethod
     def product(self, features: States, start: Tensor, side: int = 0) -> Tensor:
-        """start + the field that these features of one side give the other."""
+        """Return start + the field that these features of one side give the other."""
 
     def field(self, layer: Layer, states: States, start: Tensor, side: int) -> Tensor:
-        """The same from the states of a layer."""
+        """Do the same from the states of a layer."""
         return self.product(layer.features(states), start, side)
 
     @abstractmethod
     def correlation(self, layer: Layer, states: Tensor, right: Tensor) -> Tensor:
-        """features(states)' right, for each of the weights."""
+        """Return features(states)' right, for each of the weights."""
 
     def independent_runs(self, layer: Layer) -> Iterator[slice]:
-        """Runs of a layer's units that are not coupled to each other, and are redrawn together."""
+        """Yield runs of a layer's units that are not coupled to each other, to redraw together."""
         yield slice(0, layer.size)
 
     @abstractmethod
     def field_on(self, columns: slice, features: Tensor, side: int) -> Tensor:
-        """Some columns of the field that features of one side give the other."""
+        """Return some columns of the field that features of one side give the other."""

@@ -7,7 +7,7 @@ from .dense import Dense
 
 
 class Symmetric(Dense):
-    """Both sides are the same layer, so the energy's term is f' W f / 2."""
+    """Both sides are the same layer, so the energy's term is -f' W f / 2."""
 
     _IS_SYMMETRIC = True
 

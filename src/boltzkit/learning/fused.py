@@ -1,5 +1,6 @@
 """Textbook PCD of a binary RBM, through the one fused driver."""
 
+import numpy as np
 from torch import Tensor
 
 from ..backends.cpu.driver import Driver
@@ -25,29 +26,26 @@ def suits(machine: Machine, settings: Settings) -> bool:
 
 
 class Fused:
-    """Does what `rule.direction` and `ascent.apply` do, on their tensors."""
+    """It does what `rule.direction` and `ascent.apply` do, on their tensors."""
 
     def __init__(self, rule: Persistent, ascent: Ascent) -> None:
         self.rule, self.ascent = rule, ascent
         self._driver: Driver | None = None
-        self._n_rows = 0
 
     def __reduce__(self) -> tuple[type, tuple[Persistent, Ascent]]:
         """A copied driver would write to arrays that no longer share the tensors' memory."""
         return Fused, (self.rule, self.ascent)
 
     def update(self, data: Tensor, rate: float) -> None:
-        machine, settings, chains = self.ascent.machine, self.ascent.settings, self.rule.chains
-        if self._driver is None or self._n_rows != data.shape[0]:
-            self._n_rows = data.shape[0]
+        machine, settings, rows = self.ascent.machine, self.ascent.settings, data.numpy()
+        if self._driver is None or self._driver.n_data != len(rows):
+            chains = self.rule.chains
             self._driver = Driver(
-                machine.weights,
-                machine.bias,
-                self.ascent.offsets,
-                chains.states,
-                chains.counters,
-                self._n_rows,
-            )
-        constants = rate, settings.l1, settings.l2, OFFSET_RATE, float(settings.centered)
-        self._driver.update(data, settings.n_sweeps, constants)
+                machine.weights.numpy(), machine.bias.numpy(), self.ascent.offsets.numpy(),
+                chains.states.numpy(), chains.counters.numpy(), len(rows),
+            )  # fmt: skip
+        self._driver.update(
+            np.ascontiguousarray(rows), settings.n_sweeps,
+            rate, settings.l1, settings.l2, OFFSET_RATE, bool(settings.centered),
+        )  # fmt: skip
         machine.coupling.mark_changed()

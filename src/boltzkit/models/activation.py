@@ -29,14 +29,14 @@ def apply(name: str, field: Tensor, overwrite: bool = False) -> Tensor:
 
 
 def pull_back(name: str, field: Tensor, output: Tensor, error: Tensor) -> Tensor:
-    """The chain rule: from a derivative by the output to that by the field, perhaps in place."""
+    """Turn a derivative by the output into that by the field, perhaps in place."""
     if name in ("linear", "relu"):
         return error if name == "linear" else _THRESHOLD(error, output, 0, grad_input=error)
     return _units(name, field.shape[-1], field.device).pull_back(field, output, error)
 
 
 def slope(layer: Layer, name: str | None) -> Slope | None:
-    """Of the named function, or else of the units' mean, if it is a polynomial in the output."""
+    """Return the slope of the named function, or else of the units' mean, if it is a `Slope`."""
     if name is not None:
         return FLAT if name == "linear" else _FAMILY_OF[name].slope if name in _FAMILY_OF else None
     return layer.blocks[0].slope if len(layer.blocks) == 1 else None
@@ -45,5 +45,5 @@ def slope(layer: Layer, name: str | None) -> Slope | None:
 def activate(
     machine: Machine, side: int, name: str | None, field: Tensor, overwrite: bool = False
 ) -> Tensor:
-    """By the named function, or else by the units' mean."""
+    """Apply the named function, or else take the units' mean."""
     return machine.mean(side, field, overwrite) if name is None else apply(name, field, overwrite)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..backends.choice import uses_cpu_kernels
 from ..backends.cpu import units as kernels
-from ..backends.layout import Layout
+from ..backends.layout import LayerArrays
 from ..couplings import Coupling, Dense, States
 from ..units import Layer
 
@@ -23,7 +23,7 @@ _FEW_CELLS = 2**17  # NumPy, which starts sooner, searches this many faster than
 
 @dataclass(eq=False)
 class Machine:
-    """log p(x) = bias . f + log_base(x) + f0' W f1 - log Z, with f = features(x).
+    """Its law is log p(x) = bias . f + log_base(x) + f0' W f1 - log Z, with f = features(x).
 
     With two layers, f0 and f1 are theirs. An RBM has its visible units in the first; a DBM has
     its even layers there and its odd layers in the second. With one layer, W is symmetric and
@@ -43,7 +43,7 @@ class Machine:
         self._derived: dict[str, tuple[int, Any]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[tuple[Layer, ...], int, Coupling, Tensor]]:
-        """Without the cached views, which would no longer share the tensors' memory."""
+        """Leave out the cached views, which would no longer share the tensors' memory."""
         return Machine, (self.layers, self.n_visible, self.coupling, self.bias)
 
     @property
@@ -72,34 +72,34 @@ class Machine:
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """The first unit of each layer, then the number of units."""
+        """This lists the first unit of each layer, then the number of units."""
         return np.cumsum([0, *(layer.size for layer in self.layers)])
 
     def span(self, side: int) -> slice:
-        """A layer's place in a row of states."""
+        """Return a layer's place in a row of states."""
         return slice(self.layers[0].size, None) if side else slice(0, self.layers[0].size)
 
     def columns(self, side: int) -> slice:
-        """A layer's place in a row of fields."""
+        """Return a layer's place in a row of fields."""
         return slice(self.layers[0].width, None) if side else slice(0, self.layers[0].width)
 
     def opposite(self, side: int) -> int:
-        """The layer that layer `side` is coupled to."""
+        """Return the layer that layer `side` is coupled to."""
         return 0 if self.is_lateral else 1 - side
 
     @cached_property
     def biases(self) -> list[Tensor]:
-        """A view for each layer."""
+        """Each layer has a view of `bias`."""
         return [self.bias[self.columns(side)] for side in range(len(self.layers))]
 
     def with_latent(self, rows: Tensor) -> Tensor:
-        """Visible rows as rows of the first layer."""
+        """Widen visible rows to rows of the first layer."""
         return pad_missing(rows, self.layers[0].size)
 
     # Other machines that follow from this one.
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Machine":
-        """The machine with a function applied to every parameter."""
+        """Return the machine with a function applied to every parameter."""
         layers = tuple(layer.mapped(function) for layer in self.layers)
         coupling = self.coupling.with_weights(function(self.weights))
         return Machine(layers, self.n_visible, coupling, function(self.bias))
@@ -113,19 +113,20 @@ class Machine:
     def _until_changed(self, name: str, make: Callable[[], T]) -> T:
         tensors = self.bias, *(x for x in self.units.parameters if not x.is_inference())
         version = self.coupling.version + sum(x._version for x in tensors)
-        if self._derived.get(name, (None,))[0] != version:
-            self._derived[name] = version, make()
-        made: T = self._derived[name][1]
+        made_at, made = self._derived.get(name, (None, None))
+        if made is None or made_at != version:
+            made = make()
+            self._derived[name] = version, made
         return made
 
     @property
     def double(self) -> "Machine":
-        """A float64 copy, which runs on the plain PyTorch path."""
+        """This float64 copy runs on the plain PyTorch path."""
         return self._until_changed("double", lambda: self.mapped(Tensor.double))
 
     @property
     def halves(self) -> tuple["Machine", "Machine"]:
-        """The second layer with the visible units alone, and with the latent ones alone."""
+        """These join the second layer to the visible units alone, and to the latent ones alone."""
 
         def half(layer: Layer, columns: slice) -> Machine:
             bias = torch.cat([self.biases[0][columns], self.biases[1]])
@@ -143,12 +144,12 @@ class Machine:
         return self.coupling.product(features, self.biases[self.opposite(side)], side)
 
     def field(self, side: int, states: States) -> Tensor:
-        """The field that these states of layer `side` give the opposite layer."""
+        """Return the field that these states of layer `side` give the opposite layer."""
         start = self.biases[self.opposite(side)]
         return self.coupling.field(self.layers[side], states, start, side)
 
     def reconstruction_field(self, states: Tensor) -> Tensor:
-        """The field on the first layer that its own states cause, with the second at its means."""
+        """Return the field that the first layer's states give it, with the second at its means."""
         field = self.field(0, states)
         return field if self.is_lateral else self.field_of_features(1, self.mean(1, field, True))
 
@@ -162,23 +163,23 @@ class Machine:
     def has_cpu_kernels(self) -> bool:
         return uses_cpu_kernels(self.weights, self.units.layout)
 
-    def for_kernels(self, side: int) -> tuple[Layout, np.ndarray, np.ndarray]:
-        """A layer's layout, biases and precisions."""
+    def for_kernels(self, side: int) -> LayerArrays:
         layer = self.layers[side]
         assert layer.layout is not None
-        return layer.layout, self.biases[side].numpy(), layer.kernel_precisions()
+        return LayerArrays(layer.layout, self.biases[side].numpy(), layer.kernel_precisions())
 
     # The methods below give a float64 for each row.
 
-    def _by_kernel(self, what: int, side: int, states: Tensor, other: int, field: Tensor) -> Tensor:
-        own, others = self.for_kernels(side), self.for_kernels(other)
-        values = kernels.log_densities(what, own, states.numpy(), others, field.numpy())
+    def _by_kernel(self, density: int, side: int, states: Tensor, field: Tensor) -> Tensor:
+        own = self.for_kernels(side)
+        other = self.for_kernels(1 - side) if density == kernels.MARGINAL else own
+        values = kernels.log_densities(density, own, states.numpy(), other, field.numpy())
         return torch.from_numpy(values)
 
     def log_probability(self, side: int, states: Tensor, field: Tensor) -> Tensor:
-        """log p(one layer's states | their field). NaN cells are summed out."""
+        """Return log p(one layer's states | their field). NaN cells are summed out."""
         if self.has_cpu_kernels:
-            return self._by_kernel(kernels.CONDITIONAL, side, states, side, field)
+            return self._by_kernel(kernels.CONDITIONAL, side, states, field)
         layer = self.layers[side]
         normalisers = (layer.log_normaliser(field) * ~states.isnan()).sum(1, dtype=torch.float64)
         return layer.log_weight(states, field) - normalisers
@@ -190,7 +191,7 @@ class Machine:
         other: Tensor | None = None,
         field: Tensor | None = None,
     ) -> Tensor:
-        """Minus the free energy of one layer's states: the other layer is summed out.
+        """Return minus the free energy of one layer's states: the other layer is summed out.
 
         `other` may clamp that layer's units; those that are NaN in it are still summed out.
         `field` saves a product if the caller has it. NaN states then add nothing of their own.
@@ -201,26 +202,25 @@ class Machine:
             own = torch.from_numpy(states @ bias.double().numpy())
             result = own + self.layers[1].total_log_normaliser(field)
         elif self.has_cpu_kernels:
-            what = kernels.LATERAL if self.is_lateral else kernels.MARGINAL
-            result = self._by_kernel(what, side, states, opposite, field)
+            density = kernels.LATERAL if self.is_lateral else kernels.MARGINAL
+            result = self._by_kernel(density, side, states, field)
         elif self.is_lateral:
             result = layer.log_weight(states, (bias + field) / 2).double()
         else:
-            result = layer.log_weight(states, bias) + self.layers[opposite].total_log_normaliser(
-                field
-            )
+            summed_out = self.layers[opposite].total_log_normaliser(field)
+            result = layer.log_weight(states, bias) + summed_out
         if other is None or self.is_lateral:
             return result
         return result + self.log_probability(opposite, other.expand(len(field), -1), field)
 
     def log_joint(self, states: Tensor) -> Tensor:
-        """Minus the energy of states of all units."""
+        """Return minus the energy of states of all units."""
         other = None if self.is_lateral else states[:, self.span(1)]
         return self.log_marginal(states[:, self.span(0)], 0, other)
 
 
 def pad_missing(rows: Tensor, size: int) -> Tensor:
-    """The rows, with NaN added on the right up to `size` columns."""
+    """Add NaN on the right of the rows, up to `size` columns."""
     extra = size - rows.shape[-1]
     return torch.nn.functional.pad(rows, (0, extra), value=torch.nan) if extra else rows
 

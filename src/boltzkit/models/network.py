@@ -14,14 +14,14 @@ from .machine import Machine
 
 
 class TruncatedNormalMean(nn.Module):
-    """The mean of a ReLU unit: a smooth max(0, x)."""
+    """The mean of a ReLU unit is a smooth max(0, x)."""
 
     def forward(self, field: Tensor) -> Tensor:
         return ReLU(field.shape[-1]).with_parameters({"precision": field.new_ones(())}).mean(field)
 
 
 class UnitMeans(nn.Module):
-    """From fields to the mean features of a layer whose real units have unit variance."""
+    """It maps fields to the mean features of a layer whose real units have unit variance."""
 
     def __init__(self, layer: Layer) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ _MODULES: dict[str, Callable[[], nn.Module]] = {
 
 
 def _linear(weights: Tensor, bias: Tensor) -> nn.Linear:
-    """With copies of these. Its constructor would draw weights from PyTorch's global generator."""
+    """Build it from copies of these. Its constructor would draw on PyTorch's global generator."""
     linear = nn.Linear.__new__(nn.Linear)
     nn.Module.__init__(linear)
     linear.in_features, linear.out_features = weights.shape
@@ -81,7 +81,7 @@ class Network:
         return x
 
     def modules(self) -> list[nn.Module]:
-        """Copies of the layers, ending with the last linear one."""
+        """Return copies of the layers, ending with the last linear one."""
         modules: list[nn.Module] = []
         for i, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             linear = _linear(weights, bias)
@@ -90,7 +90,7 @@ class Network:
 
 
 def encoder(stack: Sequence[Machine], activations: Sequence[str]) -> Network:
-    """The upward pass. Every layer has its activation, so there is no output layer yet."""
+    """Build the upward pass. Every layer has its activation, so there is no output layer yet."""
     weights = [machine.weights.clone() for machine in stack]
     biases = [machine.biases[1].clone() for machine in stack]
     return Network(weights, biases, list(activations), Layer(()))

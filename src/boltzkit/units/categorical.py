@@ -8,7 +8,7 @@ from .family import Units
 
 
 def choose(logits: Tensor, u: Tensor) -> Tensor:
-    """Indices along the last axis, drawn with probabilities softmax(logits)."""
+    """Draw indices along the last axis, with probabilities softmax(logits)."""
     below = logits.softmax(-1).cumsum(-1)[..., :-1] < u[..., None]
     return below.sum(-1)
 

@@ -16,7 +16,7 @@ DEFINED: dict[str, type["Units"]] = {}  # every type so far, by its name
 
 
 class Units(ABC):
-    """A block of like units, each with the law exp(field . features(x) + log_base(x)) / Z.
+    """Each unit of a block has the law exp(field . features(x) + log_base(x)) / Z.
 
     A new type defines `log_normaliser`, `mean`, `draw` and `field_for`, and `log_base` unless all
     its states weigh alike. States have a column for each unit, and fields have `width` columns.
@@ -48,22 +48,22 @@ class Units(ABC):
 
     @abstractmethod
     def log_normaliser(self, field: Tensor) -> Tensor:
-        """log Z for each unit."""
+        """Return log Z for each unit."""
 
     @abstractmethod
     def mean(self, field: Tensor) -> Tensor:
-        """The mean of the features, which is the derivative of log Z by the field."""
+        """Return the mean of the features, which is the derivative of log Z by the field."""
 
     @abstractmethod
     def draw(self, field: Tensor, u: Tensor) -> Tensor:
-        """States, from one uniform number for each unit."""
+        """Draw states, from one uniform number for each unit."""
 
     @abstractmethod
     def field_for(self, mean: Tensor) -> Tensor:
-        """The field that gives this mean."""
+        """Return the field that gives this mean."""
 
     def log_base(self, states: Tensor) -> Tensor:
-        """The log weight of each unit's state when no field acts."""
+        """Return the log weight of each unit's state when no field acts."""
         return torch.zeros_like(states)
 
     def constrain(self) -> None:  # noqa: B027
@@ -77,19 +77,19 @@ class Units(ABC):
         return states
 
     def total(self, states: Tensor) -> Tensor:
-        """The features, summed over rows."""
+        """Sum the features over rows."""
         return self.features(states).sum(0)
 
     def nth_state(self, n: Tensor) -> Tensor:
-        """The states of units that can be enumerated, by their number."""
+        """Return the states of units that can be enumerated, by their number."""
         return n
 
     def redraw(self, field: Tensor, u: Tensor, old: Tensor, overshoot: float) -> Tensor:
-        """A step of a chain. A type may use the `old` states to mix faster."""
+        """Take a step of a chain. A type may use the `old` states to mix faster."""
         return self.draw(field, u)
 
     def pull_back(self, field: Tensor, mean: Tensor, error: Tensor) -> Tensor:
-        """`error` times the mean's derivative by the field, which is the features' covariance.
+        """Multiply `error` by the mean's derivative by the field: the features' covariance.
 
         `error` may be overwritten.
         """
@@ -97,11 +97,11 @@ class Units(ABC):
         return pulled
 
     def gradient_at_states(self, states: Tensor, shares: Tensor) -> Parameters:
-        """The gradient of `log_base` by the parameters, summed over rows with these shares."""
+        """Sum the gradient of `log_base` by the parameters over rows, with these shares."""
         return self._gradient(lambda units: shares @ units.log_base(states))
 
     def gradient_at_field(self, field: Tensor, shares: Tensor) -> Parameters:
-        """The same with the states summed out, which is the gradient of log Z."""
+        """Do the same with the states summed out, which gives the gradient of log Z."""
         return self._gradient(lambda units: shares @ units.log_normaliser(field))
 
     def _gradient(self, function: Callable[[Self], Tensor]) -> Parameters:
@@ -116,13 +116,13 @@ class Units(ABC):
         }
 
     def with_parameters(self, parameters: Parameters | None = None) -> Self:
-        """The same units with other parameters, by default the initial ones."""
+        """Return the same units with other parameters, by default the initial ones."""
         twin = copy.copy(self)
         twin.parameters = self._initial() if parameters is None else parameters
         return twin
 
     def select(self, units: slice) -> Self:
-        """A run of these units, which shares their parameters."""
+        """Return a run of these units, which shares their parameters."""
         part = self.with_parameters({name: x[..., units] for name, x in self.parameters.items()})
         part.size = len(range(self.size)[units])
         return part

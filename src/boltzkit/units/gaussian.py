@@ -25,7 +25,7 @@ class Gaussian(Quadratic):
         return field / self.precision + torch.erfinv(2 * u - 1) * (2 / self.precision).sqrt()
 
     def redraw(self, field: Tensor, u: Tensor, old: Tensor, overshoot: float) -> Tensor:
-        """Past the mean, by a share of the old distance to it (Adler 1981)."""
+        """Draw past the mean, by a share of the old distance to it (Adler 1981)."""
         if type(self) is not Gaussian:  # This keeps only a normal law.
             return self.draw(field, u)
         mean = self.mean(field)

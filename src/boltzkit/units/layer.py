@@ -13,13 +13,13 @@ from torch import Tensor
 from ..backends import products
 from ..backends.choice import uses_cpu_kernels
 from ..backends.cpu import units as kernels
-from ..backends.layout import Layout
+from ..backends.layout import LayerArrays, Layout
 from .family import Units
 from .quadratic import Quadratic
 
 
 class Span(NamedTuple):
-    """A block, with its place in a row of states and in a row of fields."""
+    """A block has a place in a row of states and in a row of fields."""
 
     block: Units
     units: slice
@@ -37,7 +37,7 @@ class Layer:
     blocks: tuple[Units, ...]
 
     def __add__(self, other: "Layer") -> "Layer":
-        """Both layers side by side. They still own their parameters."""
+        """Put both layers side by side. They still own their parameters."""
         return Layer(self.blocks + other.blocks)
 
     def __reduce__(self) -> tuple[type, tuple[tuple[Units, ...]]]:
@@ -62,7 +62,7 @@ class Layer:
 
     @cached_property
     def is_discrete(self) -> bool:
-        """Whether every unit has few enough states to be enumerated."""
+        """This holds if every unit has few enough states to be enumerated."""
         return all(block.n_states for block in self.blocks)
 
     @cached_property
@@ -71,8 +71,12 @@ class Layer:
 
     @cached_property
     def quadratic(self) -> Span | None:
-        """The block of Gaussian or rectified units, of which a machine's layer has at most one."""
-        return next((span for span in self.spans if isinstance(span.block, Quadratic)), None)
+        """A machine's layer has at most this one block of Gaussian or rectified units."""
+        return next(iter(self._quadratics), None)
+
+    @cached_property
+    def _quadratics(self) -> list[Span]:
+        return [span for span in self.spans if isinstance(span.block, Quadratic)]
 
     @cached_property
     def _with_base(self) -> list[Span]:
@@ -87,7 +91,7 @@ class Layer:
         return {}
 
     def split(self, n_units: int) -> tuple["Layer", "Layer"]:
-        """The blocks that hold the first `n_units` units, and the rest."""
+        """Return the blocks that hold the first `n_units` units, and the rest."""
         if n_units not in self._splits:
             count = sum(span.units.start < n_units for span in self.spans)
             self._splits[n_units] = Layer(self.blocks[:count]), Layer(self.blocks[count:])
@@ -100,18 +104,17 @@ class Layer:
         return [tensor for block in self.blocks for tensor in block.parameters.values()]
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Layer":
-        """The same units, with a function applied to each of their parameters."""
+        """Return the same units, with a function applied to each of their parameters."""
         if not self.parameters:
             return self
-        return Layer(
-            tuple(
-                block.with_parameters({name: function(x) for name, x in block.parameters.items()})
-                for block in self.blocks
-            )
-        )
+        blocks = [
+            block.with_parameters({name: function(x) for name, x in block.parameters.items()})
+            for block in self.blocks
+        ]
+        return Layer(tuple(blocks))
 
     def initial(self, device: torch.device) -> "Layer":
-        """The same units with new parameters, as before any learning."""
+        """Return the same units with new parameters, as before any learning."""
         if not self.parameters:
             return self
         return Layer(tuple(x.with_parameters() for x in self.blocks)).mapped(lambda x: x.to(device))
@@ -123,7 +126,7 @@ class Layer:
 
     @cached_property
     def n_states(self) -> Tensor:
-        """For each unit; 0 for one that cannot be enumerated."""
+        """The count is 0 for a unit that cannot be enumerated."""
         return torch.from_numpy(self._per_unit(lambda block: block.n_states))
 
     @cached_property
@@ -132,7 +135,7 @@ class Layer:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """The first column of each unit, and then the width."""
+        """This lists the first column of each unit, and then the width."""
         widths = self._per_unit(lambda block: block.width // block.size)
         return np.concatenate([[0], widths.cumsum()]).astype(np.int64)
 
@@ -145,7 +148,7 @@ class Layer:
         return {}
 
     def constant(self, name: str, device: torch.device) -> Tensor:
-        """One of the tensors above, kept on this device: a CUDA graph cannot upload it."""
+        """Return one of the tensors above, kept on this device: a CUDA graph cannot upload it."""
         if (name, device) not in self._copies:
             self._copies[name, device] = getattr(self, name).to(device)
         return self._copies[name, device]
@@ -156,7 +159,7 @@ class Layer:
         return per_unit.index_select(-1, self.constant("unit_of_column", per_unit.device))
 
     def log_count(self, free: Tensor | None = None) -> Tensor:
-        """The log of the number of states of the free units, which may be infinite."""
+        """Return the log of the number of states of the free units, which may be infinite."""
         if free is None:
             return self.log_counts.sum()
         return torch.where(free, self.constant("log_counts", free.device), 0).sum(-1)
@@ -165,24 +168,21 @@ class Layer:
 
     @cached_property
     def layout(self) -> Layout | None:
-        """None if some type has no kernels."""
+        """It is None if some type has no kernels."""
         blocks = [(x.block.kernel_code, x.units.start, x.units.stop) for x in self.spans]
         if any(code is None for code, _, _ in blocks):
             return None
         return Layout(np.array(blocks, np.int64), self.starts)
 
     @cached_property
-    def _no_precisions(self) -> np.ndarray:
+    def _zeros(self) -> np.ndarray:
         return np.zeros(self.width, np.float32)
 
     def kernel_precisions(self) -> np.ndarray:
-        """A value for each column, which is 0 for a discrete unit. For a layer on the CPU."""
-        if not self.parameters:
-            return self._no_precisions
-        precisions = self._no_precisions.copy()
-        for block, _, columns in self.spans:
-            if isinstance(block, Quadratic):
-                precisions[columns] = block.precision.numpy()
+        """Return a value for each column of a layer on the CPU. That of a discrete unit is 0."""
+        precisions = self._zeros.copy() if self._quadratics else self._zeros
+        for block, _, columns in self._quadratics:
+            precisions[columns] = block.parameters["precision"].numpy()
         return precisions
 
     def _kernel_layout(self, rows: Tensor) -> Layout | None:
@@ -201,14 +201,14 @@ class Layer:
         return _join([block.total(states[:, units]) for block, units, _ in self.spans])
 
     def known_features(self, rows: Tensor) -> Tensor:
-        """The features of rows with gaps: zero in every column of a missing unit."""
+        """Return the features of rows with gaps, which are zero in a missing unit's columns."""
         return self.features(rows.nan_to_num()) * self.per_column(~rows.isnan())
 
     def nth_state(self, n: Tensor) -> Tensor:
         return _join([block.nth_state(n[..., units]) for block, units, _ in self.spans])
 
     def log_base(self, rows: Tensor) -> Tensor:
-        """Summed over each row's known units."""
+        """Sum the log base measure over each row's known units."""
         total = rows.new_zeros(rows.shape[:-1])
         for block, units, _ in self._with_base:
             own = rows[..., units]
@@ -216,13 +216,13 @@ class Layer:
         return total
 
     def log_weight(self, rows: Tensor, field: Tensor) -> Tensor:
-        """field . features + log_base, summed over each row's known units."""
+        """Sum field . features + log_base over each row's known units."""
         features = self.known_features(rows)
         linear = features @ field if field.ndim == 1 else (features * field).sum(-1)
         return linear + self.log_base(rows)
 
     def log_weight_of_features(self, features: Tensor, field: Tensor) -> Tensor:
-        """The same for features, or their means, where a unit with a base has one column."""
+        """Do the same for features, or their means, where a unit with a base has one column."""
         total = (features * field).sum(-1)
         for block, _, columns in self._with_base:
             total = total + block.log_base(features[..., columns]).sum(-1)
@@ -232,16 +232,15 @@ class Layer:
         return _join([block.log_normaliser(field[..., own]) for block, _, own in self.spans])
 
     def total_log_normaliser(self, field: Tensor) -> Tensor:
-        """Summed over the layer, in a float64 for each row."""
+        """Sum log Z over the layer, in a float64 for each row."""
         if (layout := self._kernel_layout(field)) is None:
             return self.log_normaliser(field).sum(1, dtype=torch.float64)
-        precisions = self.kernel_precisions()
-        layer = layout, precisions, precisions
+        layer = LayerArrays(layout, self._zeros, self.kernel_precisions())
         totals = kernels.log_densities(kernels.MARGINAL, layer, None, layer, field.numpy())
         return torch.from_numpy(totals)
 
     def mean(self, field: Tensor, overwrite: bool = False) -> Tensor:
-        """`overwrite` gives up the field."""
+        """With `overwrite`, the result may take the field's memory."""
         if (layout := self._kernel_layout(field)) is None:
             return _join([block.mean(field[..., own]) for block, _, own in self.spans])
         means = kernels.means(layout, field.numpy(), self.kernel_precisions(), overwrite)
@@ -250,12 +249,11 @@ class Layer:
     def pull_back(self, field: Tensor, mean: Tensor, error: Tensor) -> Tensor:
         if len(self.blocks) == 1:
             return self.blocks[0].pull_back(field, mean, error)
-        return _join(
-            [
-                block.pull_back(field[..., own], mean[..., own], error[..., own])
-                for block, _, own in self.spans
-            ]
-        )
+        parts = [
+            block.pull_back(field[..., columns], mean[..., columns], error[..., columns])
+            for block, _, columns in self.spans
+        ]
+        return _join(parts)
 
     def draw(self, field: Tensor, u: Tensor) -> Tensor:
         if (layout := self._kernel_layout(field)) is None or u.dtype != field.dtype:
@@ -267,12 +265,12 @@ class Layer:
         return _join([block.field_for(mean[..., own]) for block, _, own in self.spans])
 
     def uniform_mean(self) -> Tensor:
-        """The mean of the features when no field acts and nothing was learned, on the CPU."""
-        zeros = torch.from_numpy(self._no_precisions)
+        """Return the features' mean when no field acts and nothing was learned, on the CPU."""
+        zeros = torch.from_numpy(self._zeros)
         return self.initial(zeros.device).mean(zeros)
 
     def mean_range(self, margin: float) -> tuple[Tensor, Tensor]:
-        """The features' least and greatest values, moved by `margin` towards their uniform mean."""
+        """Return the ends of the features' range, moved by `margin` towards their uniform mean."""
         ranges = [block.feature_range for block in self.blocks]
         ends = np.repeat(np.array(ranges, np.float32), [x.width for x in self.blocks], 0)
         low, high = (
@@ -282,7 +280,7 @@ class Layer:
         return low, high
 
     def correlate(self, states: Tensor, right: Tensor) -> Tensor:
-        """features(states).T @ right."""
+        """Return features(states)' @ right."""
         if self.size < self.width and (layout := self._kernel_layout(states)) is not None:
             return products.correlate(layout, states, right)
         return products.product(self.features(states).T, right)

@@ -1,12 +1,11 @@
 """What an update does to each weight."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .events import NO_VECTOR, Array
-from .functions import Floats
-from .launch import APART, Kernel, count_tasks, inline, share
+from ..layout import Array
+from .launch import APART, NO_VECTOR, Kernel, count_tasks, inline, share
 from .simd import LANES, load, splat, store, where, wide_total
 
 _NO_MASK = np.zeros((0, 0), bool)
@@ -14,13 +13,16 @@ _NO_MASK = np.zeros((0, 0), bool)
 
 @inline
 def centre_row(
-    direction: Array, weights: Array, offset: Any, own_direction: Any,
-    offsets: Array, directions: Array, l1: Any, l2: Any, scale: Any,
+    direction: Array, weights: Array, offset: float, own_direction: float,
+    offsets: Array, directions: Array, l1: float, l2: float, scale: float,
 ) -> None:  # fmt: skip
-    """Centre and penalise one unit's direction, and scale it. The arrays are the other layer's."""
+    """Set one unit's direction to scale (direction - o d' - d o' - l2 W - l1 sign W).
+
+    o is the offset and d the direction of the bias: the unit's own, and the other layer's arrays.
+    """
     for j in range(0, len(weights), LANES):
         left = len(weights) - j
-        w: Floats = load(weights, j, left)
+        w = load(weights, j, left)
         shift = offset * load(directions, j, left) + own_direction * load(offsets, j, left)
         penalty = l2 * w + where(w < 0, -l1, where(w != 0, l1, 0))
         store(direction, j, left, (load(direction, j, left) - shift - penalty) * scale)
@@ -28,9 +30,9 @@ def centre_row(
 
 @inline
 def move_row(
-    step: Array, size: Any, weights: Array, offset: Any, offsets: Array, absorbed: Array
+    step: Array, size: float, weights: Array, offset: float, offsets: Array, absorbed: Array
 ) -> float:
-    """Move one unit's weights. Returns the change of its field at the other layer's offsets.
+    """Add `size * step` to a unit's weights, and return how its field changes at the offsets.
 
     `absorbed` gathers the same for the other layer.
     """
@@ -60,8 +62,11 @@ class Move(NamedTuple):
 
 
 @Kernel
-def _update(task: int, n_tasks: int, arguments: Any) -> None:
-    step, weights, offsets, directions, l1, l2, mask, scales, size, bias, absorbed = arguments
+def _update(
+    task: int, n_tasks: int, step: Array, weights: Array, offsets: Array, directions: Array,
+    l1: float, l2: float, mask: Array, scales: Array, size: np.float32, bias: Array,
+    absorbed: Array,
+) -> None:  # fmt: skip
     begin, end = share(task, n_tasks, len(weights))
     other = len(offsets) - weights.shape[1]
     for i in range(begin, end):
@@ -76,8 +81,7 @@ def _update(task: int, n_tasks: int, arguments: Any) -> None:
             for j in range(len(row)):
                 row[j] *= allowed[j]
         if len(bias):
-            own = absorbed[task]
-            bias[i] -= move_row(row, size, weights[i], offsets[i], offsets[other:], own)
+            bias[i] -= move_row(row, size, weights[i], offsets[i], offsets[other:], absorbed[task])
 
 
 def update(
@@ -88,12 +92,14 @@ def update(
     `offsets` are those of both layers: the other layer's come last.
     """
     n_tasks = count_tasks(4 * weights.size, len(weights))
-    directions, l1, l2, mask, scales = centring or Centring(NO_VECTOR, 0, 0)
-    optional = _NO_MASK if mask is None else mask, NO_VECTOR if scales is None else scales
-    size, bias = move or Move(0, NO_VECTOR)
+    directions, l1, l2, mask, scales = centring or (NO_VECTOR, 0.0, 0.0, None, None)
+    mask, scales = _NO_MASK if mask is None else mask, NO_VECTOR if scales is None else scales
+    size, bias = move or (0.0, NO_VECTOR)
     absorbed = np.zeros((n_tasks, weights.shape[1] + APART), np.float32)
-    arguments = step, weights, offsets, directions, float(l1), float(l2), *optional
-    _update(n_tasks, (*arguments, np.float32(size), bias, absorbed))
-    if len(second := bias[len(weights) :]):
-        for part in absorbed:
-            second -= part[:-APART]
+    _update(
+        n_tasks, step, weights, offsets, directions, float(l1), float(l2), mask, scales,
+        np.float32(size), bias, absorbed,
+    )  # fmt: skip
+    if len(other_bias := bias[len(weights) :]):
+        for task in range(n_tasks):
+            other_bias -= absorbed[task, :-APART]

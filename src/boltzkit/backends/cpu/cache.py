@@ -7,9 +7,9 @@ Here each file is named after all that its code depends on, and begins with a ch
 
 import hashlib
 import pickle
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numba
@@ -30,7 +30,7 @@ def _checksum(path: Path, code: bytes) -> bytes:
 
 
 class _Files:
-    """The compiled forms of one function. Numba's key holds the types and the processor."""
+    """They hold one function's compiled forms. Numba's key names the types and the processor."""
 
     def __init__(self, folder: str, stem: str) -> None:
         self._folder, self._stem = Path(folder), stem
@@ -40,8 +40,8 @@ class _Files:
         digest = hashlib.sha256(depends_on.encode()).hexdigest()[:20]
         return self._folder / f"{self._stem}.{digest}.nbc"
 
-    def load(self, key: object) -> Any:
-        """The saved code, or None if it is missing or damaged."""
+    def load(self, key: object) -> object:
+        """Return the saved code, or None if it is missing or damaged."""
         path = self._path(key)
         try:
             content = path.read_bytes()
@@ -50,24 +50,24 @@ class _Files:
         checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
         return pickle.loads(code) if checksum == _checksum(path, code) else None
 
-    def save(self, key: object, compiled: Any) -> None:
+    def save(self, key: object, compiled: object) -> None:
         path, code = self._path(key), dumps(compiled)
         with replacing(path) as temporary:
             temporary.write_bytes(_checksum(path, code) + code)
 
 
 class _Cache(FunctionCache):
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Callable) -> None:
         super().__init__(function)
         self._cache_file = _Files(self.cache_path, self._impl.filename_base)
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError, ValueError):  # The disk is full, or may no longer be written to.
             super().save_overload(signature, compiled)
 
 
-def cache_for(function: Any) -> Any:
-    """What a Numba dispatcher or C callback of this function takes as its `_cache`."""
+def cache_for(function: Callable) -> FunctionCache | NullCache:
+    """Return what a Numba dispatcher or C callback of this function takes as its `_cache`."""
     try:
         return _Cache(function)
     except RuntimeError:  # No folder is writable, so each process compiles.

@@ -1,8 +1,6 @@
 """Draws from each kind of unit, given its field."""
 
-from typing import Any
-
-from .events import Array
+from ..layout import Array
 from .functions import Floats, exp, log, mills_ratio, normal_density, normal_quantile
 from .launch import inline, routine
 from .simd import (
@@ -25,22 +23,23 @@ _NEVER = -1e30
 
 
 @inline
-def mix(base: Array, at: int, count: int, beta: Any, model: Floats) -> Floats:
-    """(1 - beta) base + beta model: a field or a precision on the annealing path."""
+def temper(hot: Array, at: int, count: int, beta: float, model: Floats) -> Floats:
+    """Return (1 - beta) hot + beta model, which is a field or a precision on the annealing path."""
     if beta == 1:
         return model
-    start = load(base, at, count)
+    start = load(hot, at, count)
     return start + beta * (model - start)
 
 
 @inline
-def two_valued(field: Floats, u: Floats, low: Any) -> Floats:
-    """`low` or 1, with odds exp((1 - low) field): `low` is 0 for a bit and -1 for a spin."""
+def two_valued(field: Floats, u: Floats, low: float) -> Floats:
+    """Draw 1 or `low`, at odds of exp((1 - low) field). `low` is 0 for a bit and -1 for a spin."""
     return where(u + u * exp((low - 1) * field) < 1, 1, low)
 
 
 @inline
-def gaussian(field: Floats, precision: Floats, u: Floats, old: Floats, overshoot: Any) -> Floats:
+def gaussian(field: Floats, precision: Floats, u: Floats, old: Floats, overshoot: float) -> Floats:
+    """Draw past the mean by `overshoot` times the old distance to it (Adler 1981)."""
     variance = 1 / precision
     mean = field * variance
     noise = sqrt(variance * (1 - overshoot * overshoot)) * normal_quantile(u)
@@ -49,7 +48,7 @@ def gaussian(field: Floats, precision: Floats, u: Floats, old: Floats, overshoot
 
 @routine
 def rectified(field: Floats, precision: Floats, u: Floats) -> Floats:
-    """From a normal law that is cut off below zero: the value with the share `u` above it."""
+    """Return the value with the share `u` above it, in a normal law that is cut off below zero."""
     deviation = 1 / sqrt(precision)
     z = field * deviation
     depth = magnitude(z)
@@ -66,7 +65,7 @@ def rectified(field: Floats, precision: Floats, u: Floats) -> Floats:
 
 
 @inline
-def peak(values: Array, size: int) -> Any:
+def peak(values: Array, size: int) -> float:
     top = splat(_NEVER)
     for j in range(0, size, LANES):
         x = where(leading(size - j), load(values, j, LANES), _NEVER)
@@ -75,7 +74,7 @@ def peak(values: Array, size: int) -> Any:
 
 
 @inline
-def cumulate(logits: Array, size: int, top: Any, scale: Any, out: Array) -> Any:
+def cumulate(logits: Array, size: int, top: float, scale: float, out: Array) -> float:
     """Write the running sums of exp(scale (logit - top)), and return the last.
 
     Both arrays are padded to whole vectors.
@@ -89,8 +88,8 @@ def cumulate(logits: Array, size: int, top: Any, scale: Any, out: Array) -> Any:
 
 
 @inline
-def pick(sums: Array, size: int, target: Any) -> int:
-    """The first category whose running sum reaches `target`."""
+def pick(sums: Array, size: int, target: float) -> int:
+    """Return the first category whose running sum reaches `target`."""
     below = 0
     for j in range(0, size, LANES):
         below += count_bits(bits(load(sums, j, LANES) < target))
@@ -98,7 +97,9 @@ def pick(sums: Array, size: int, target: Any) -> int:
 
 
 @inline
-def category(field: Array, base: Array, at: int, size: int, beta: Any, u: Any, work: Array) -> int:
+def category(
+    field: Array, hot: Array, at: int, size: int, beta: float, u: float, work: Array
+) -> int:
     for j in range(0, size, LANES):
-        store(work, j, LANES, mix(base, at + j, size - j, beta, load(field, at + j, size - j)))
+        store(work, j, LANES, temper(hot, at + j, size - j, beta, load(field, at + j, size - j)))
     return pick(work, size, u * cumulate(work, size, peak(work, size), 1, work))

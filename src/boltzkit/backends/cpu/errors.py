@@ -1,10 +1,9 @@
 """The error of a layer's outputs, with the sums that learning needs, in one pass over memory."""
 
-from typing import Any
-
 import numpy as np
 
-from .events import TILE, Array
+from ..layout import Array
+from .events import TILE
 from .launch import Kernel, count_tasks, share
 from .simd import LANES, load, splat, store
 
@@ -12,10 +11,12 @@ _ROWS_AT_ONCE = 8
 
 
 @Kernel
-def _compare(task: int, n_tasks: int, arguments: Any) -> None:
-    target, output, constant, linear, square, error, sums, means = arguments
+def _compare(
+    task: int, n_tasks: int, target: Array, output: Array,
+    constant: float, linear: float, square: float, error: Array, sums: Array, means: Array,
+) -> None:  # fmt: skip
     n_rows, width = target.shape
-    # By columns, as the product that follows shares its work.
+    # Tasks share the columns, as they do in the product that follows.
     first, last = share(task, n_tasks, -(-width // LANES))
     for j in range(first * LANES, last * LANES, LANES):
         store(sums, j, width - j, splat(0))
@@ -34,13 +35,11 @@ def _compare(task: int, n_tasks: int, arguments: Any) -> None:
 
 
 def compare(target: Array, output: Array, slope: tuple[float, ...]) -> tuple[Array, Array, Array]:
+    """Return (target - output) slope(output) / n_rows, its column sums, and the target's means."""
     n_rows, width = target.shape
-    results = np.empty(target.shape, np.float32), *np.empty((2, width), np.float32)
-    arguments = (
-        np.ascontiguousarray(target),
-        np.ascontiguousarray(output),
-        *(x / n_rows for x in slope),
-        *results,
-    )
-    _compare(count_tasks(8 * target.size, width // TILE), arguments)
-    return results  # type: ignore[return-value]
+    error, (sums, means) = np.empty(target.shape, np.float32), np.empty((2, width), np.float32)
+    target, output = np.ascontiguousarray(target), np.ascontiguousarray(output)
+    constant, linear, square = (coefficient / n_rows for coefficient in slope)
+    n_tasks = count_tasks(8 * target.size, width // TILE)
+    _compare(n_tasks, target, output, constant, linear, square, error, sums, means)
+    return error, sums, means

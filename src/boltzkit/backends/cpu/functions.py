@@ -1,11 +1,9 @@
 """Elementary functions of vectors. A call to libm would handle one lane at a time."""
 
-from typing import Any
+from typing import Self
 
 from .launch import inline
 from .simd import as_floats, as_words, splat, sqrt, to_floats, where
-
-Floats = Any  # a `simd.FLOATS` vector, which exists only in compiled code
 
 _ROUNDER = 1.5 * 2.0**23  # adding it leaves a float32's nearest integer in its low bits
 _LOG_2 = 0.6931471805599453
@@ -27,6 +25,16 @@ _ERFINV_TAIL = (
 )  # fmt: skip
 
 
+class Floats:
+    """This annotates a `simd.FLOATS` vector. Such a value exists only in compiled code."""
+
+    def __add__(self, other: Self | float) -> Self:
+        raise NotImplementedError
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+    __lt__ = __add__
+
+
 @inline
 def _polynomial(x: Floats, coefficients: tuple[float, ...]) -> Floats:
     value = splat(coefficients[0])
@@ -37,7 +45,7 @@ def _polynomial(x: Floats, coefficients: tuple[float, ...]) -> Floats:
 
 @inline
 def exp(x: Floats) -> Floats:
-    """Relative error 3e-7 near zero, and 1e-5 far out. The argument is clipped to [-60, 60]."""
+    """The relative error is 3e-7 near zero, and 1e-5 far out. `x` is clipped to [-60, 60]."""
     x = where(x < -60, -60, x)
     x = where(x < 60, x, 60)
     rounded = x * (1 / _LOG_2) + _ROUNDER
@@ -47,7 +55,7 @@ def exp(x: Floats) -> Floats:
 
 @inline
 def log(x: Floats) -> Floats:
-    """For positive normal numbers: x = 2^e m, with m between sqrt(1/2) and sqrt(2)."""
+    """A positive normal x is 2^e m with m near 1, and log m = 2 atanh((m - 1) / (m + 1))."""
     biased = (as_words(x) + 0x004AFB0D) >> 23
     mantissa = as_floats(as_words(x) - (biased << 23) + 0x3F800000)
     ratio = (mantissa - 1) / (mantissa + 1)
@@ -64,7 +72,7 @@ def normal_quantile(u: Floats) -> Floats:
 
 @inline
 def mills_ratio(t: Floats) -> Floats:
-    """The normal law's mass above t over its density there, for t >= 0."""
+    """Return the normal law's mass above t over its density there, for t >= 0."""
     inverse = 1 / (t + 4)
     return inverse * _polynomial((t - 4) * inverse, _MILLS_SERIES)
 

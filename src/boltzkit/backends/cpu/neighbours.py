@@ -1,18 +1,16 @@
 """Count the rows that resemble each row."""
 
-from typing import Any
-
 import numpy as np
 
+from ..layout import Array
 from .launch import Kernel, count_tasks, share
 
 _BLOCK = 2048
 
 
 @Kernel
-def _count(task: int, n_tasks: int, arguments: Any) -> None:
-    sites, least, counts, all_matches = arguments
-    n_rows, matches = sites.shape[1], all_matches[task]
+def _count(task: int, n_tasks: int, sites: Array, least: int, counts: Array, work: Array) -> None:
+    n_rows, matches = sites.shape[1], work[task]
     begin, end = share(task, n_tasks, n_rows)
     for first in range(0, n_rows, _BLOCK):
         size = min(_BLOCK, n_rows - first)
@@ -29,9 +27,9 @@ def _count(task: int, n_tasks: int, arguments: Any) -> None:
             counts[row] += total
 
 
-def count_similar(rows: np.ndarray, least: int) -> np.ndarray:
-    """For each row of bytes, how many rows equal it in at least `least` columns."""
+def count_similar(rows: Array, least: int) -> Array:
+    """Count, for each row of bytes, the rows that equal it in at least `least` columns."""
     counts, n_tasks = np.zeros(len(rows), np.int64), count_tasks(rows.size * len(rows), len(rows))
     matches = np.empty((n_tasks, _BLOCK), np.uint16 if rows.shape[1] < 2**16 else np.uint32)
-    _count(n_tasks, (np.ascontiguousarray(rows.T), least, counts, matches))
+    _count(n_tasks, np.ascontiguousarray(rows.T), least, counts, matches)
     return counts

@@ -1,14 +1,12 @@
 """Matrices in the order in which products read them, and other transposes."""
 
-from typing import Any
-
 import numpy as np
 import torch
-from torch import Tensor
 
+from ..layout import Array
 from .blocks import transpose_block
-from .events import TILE, Array
-from .launch import APART, Kernel, count_tasks, inline, routine, share
+from .events import TILE
+from .launch import APART, Kernel, count_tasks, routine, share
 from .simd import LANES, load, store
 
 
@@ -33,42 +31,38 @@ def pack_part(
 
 
 def shares_by_tiles(n_tiles: int, n_tasks: int) -> bool:
-    """Whether tasks can have even shares. Each then reads only the tiles that it packed."""
+    """Tell whether tasks can have even shares. Each then reads only the tiles that it packed."""
     return n_tiles >= 4 * n_tasks
 
 
-_shares_by_tiles = inline(shares_by_tiles)
-
-
 @Kernel
-def _pack(task: int, n_tasks: int, arguments: Any) -> None:
-    matrix, transpose, tiles = arguments
-    by_tiles = transpose or _shares_by_tiles(len(tiles), n_tasks)
+def _pack(
+    task: int, n_tasks: int, matrix: Array, transpose: bool, by_tiles: bool, tiles: Array
+) -> None:
     begin, end = (0, tiles.shape[1]) if by_tiles else share(task, n_tasks, tiles.shape[1])
     first, last = share(task, n_tasks, len(tiles)) if by_tiles else (0, len(tiles))
     pack_part(matrix, transpose, tiles, first, last, begin, end)
 
 
-def empty_tiles(count: int, n_rows: int, width: int) -> Array:
-    """Room for that many packed matrices. PyTorch aligns it to cache lines."""
-    return torch.empty(count, -(-width // TILE), n_rows, TILE, dtype=torch.float32).numpy()
+def empty_aligned(*shape: int) -> Array:
+    """Allocate float32 through PyTorch, which aligns it to cache lines."""
+    return torch.empty(*shape, dtype=torch.float32).numpy()
 
 
-def pack(matrix: Tensor, transpose: bool = False) -> Array:
-    """The matrix as [tile, row, column in tile], padded with zeros."""
-    array = matrix.numpy()
-    n_rows, width = array.shape[::-1] if transpose else array.shape
-    if array.flags.f_contiguous and not array.flags.c_contiguous:
-        array, transpose = array.T, not transpose
-    tiles = empty_tiles(1, n_rows, width)[0]
-    _pack(count_tasks(8 * tiles.size, n_rows), (np.ascontiguousarray(array), transpose, tiles))
+def pack(matrix: Array) -> Array:
+    """Return the matrix as [tile, row, column in tile], padded with zeros."""
+    tiles = empty_aligned(-(-matrix.shape[1] // TILE), len(matrix), TILE)
+    n_tasks = count_tasks(8 * tiles.size, len(matrix))
+    transpose = matrix.strides[0] < matrix.strides[1]
+    by_tiles = transpose or shares_by_tiles(len(tiles), n_tasks)
+    stored = np.ascontiguousarray(matrix.T if transpose else matrix)
+    _pack(n_tasks, stored, transpose, by_tiles, tiles)
     return tiles
 
 
 @Kernel
-def _add_transpose(task: int, n_tasks: int, arguments: Any) -> None:
-    matrix, out, all_blocks = arguments
-    size, block = len(matrix), all_blocks[task]
+def _add_transpose(task: int, n_tasks: int, matrix: Array, out: Array, blocks: Array) -> None:
+    size, block = len(matrix), blocks[task]
     begin, end = share(task, n_tasks, size)
     for i in range(begin, end, LANES):
         for j in range(0, size, LANES):
@@ -79,8 +73,7 @@ def _add_transpose(task: int, n_tasks: int, arguments: Any) -> None:
                 store(out, at, width, load(matrix, at, width) + load(block, k * LANES, LANES))
 
 
-def add_transpose(matrix: Tensor) -> Tensor:
-    n_tasks, out = count_tasks(16 * matrix.numel(), len(matrix)), torch.empty_like(matrix)
-    blocks = np.empty((n_tasks, LANES**2 + APART), np.float32)
-    _add_transpose(n_tasks, (matrix.numpy(), out.numpy(), blocks))
+def add_transpose(matrix: Array) -> Array:
+    n_tasks, out = count_tasks(16 * matrix.size, len(matrix)), empty_aligned(*matrix.shape)
+    _add_transpose(n_tasks, matrix, out, np.empty((n_tasks, LANES**2 + APART), np.float32))
     return out

@@ -1,10 +1,8 @@
 """An endless series of shuffled passes, of which any part can be computed alone."""
 
-from typing import Any
-
 import numpy as np
 
-from .events import Array
+from ..layout import Array
 from .launch import Kernel, inline
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -12,19 +10,21 @@ _ROUNDS = 4
 
 
 @inline
-def _scramble(x: Any) -> Any:
+def _scramble(x: np.uint64) -> np.uint64:
     x = (x ^ (x >> np.uint64(29))) * _MULTIPLIER
     return (x ^ (x >> np.uint64(32))) * _MULTIPLIER
 
 
 @Kernel
-def _shuffle(task: int, n_tasks: int, arguments: Any) -> None:
+def _shuffle(
+    task: int, n_tasks: int, seed: int, first: int, n_rows: int, half_bits: int,
+    numbers: Array, shifts: Array, keys: Array, waiting: Array,
+) -> None:  # fmt: skip
     """Each pass is a keyed permutation: a Feistel network, repeated while out of range.
 
     Rows that need another turn wait in a list, since branching on each would stall the core.
     """
-    seed, first, n_rows, bits, numbers, shifts, keys, waiting = arguments
-    half, (turn, place) = np.uint64(bits), divmod(first, n_rows)
+    half, (turn, place) = np.uint64(half_bits), divmod(first, n_rows)
     for i in range(len(numbers)):
         keys[i] = key = _scramble(np.uint64(turn) + np.uint64(seed))
         numbers[i], shifts[i], waiting[i] = place, (key >> np.uint64(40)) / 2**24, i
@@ -44,8 +44,8 @@ def _shuffle(task: int, n_tasks: int, arguments: Any) -> None:
 
 
 def shuffled(seed: int, first: int, count: int, n_rows: int) -> tuple[Array, Array]:
-    """The rows at `count` positions from `first` on, and a fraction that is drawn for each pass."""
-    results = (np.empty(count, np.int64), np.empty(count))
-    half = ((n_rows - 1).bit_length() + 1) // 2
-    _shuffle(1, (seed, first, n_rows, max(1, half), *results, *np.empty((2, count), np.uint64)))
-    return results
+    """Return the rows at `count` positions from `first` on, and a fraction drawn for each pass."""
+    numbers, shifts = np.empty(count, np.int64), np.empty(count)
+    half_bits = max(1, ((n_rows - 1).bit_length() + 1) // 2)
+    _shuffle(1, seed, first, n_rows, half_bits, numbers, shifts, *np.empty((2, count), np.uint64))
+    return numbers, shifts

@@ -6,23 +6,32 @@ lanes' type, so nothing slips into float64.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.base import BaseContext as Context
+from numba.core.types import Type
+from numba.core.typing import Signature
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 intrinsic: Any = extending.intrinsic  # Its stubs count the typing context as an argument.
+
+# An intrinsic takes the types of its arguments. It returns its signature and an `emit` function,
+# which writes LLVM code for their values; or None, if it has no code for those types.
+Definition = tuple[Signature, Callable] | None
+Values = Sequence[Value]
 
 LANES = 16
 _INT = ir.IntType(32)
 _INDICES = ir.VectorType(_INT, LANES)
 
 
-class Vector(types.Type):
-    def __init__(self, lane: types.Type) -> None:
+class Vector(Type):
+    def __init__(self, lane: Type) -> None:
         self.lane = lane
         super().__init__(name=f"Vector({lane})")
 
@@ -37,37 +46,37 @@ _LLVM = {
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: object, vector: Vector) -> None:
         super().__init__(manager, vector, _LLVM[vector])
 
 
-def broadcast(builder: Any, scalar: Any) -> Any:
+def broadcast(builder: IRBuilder, scalar: Value) -> Value:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
     first = builder.insert_element(empty, scalar, _INT(0))
     return builder.shuffle_vector(first, empty, _INDICES(None))
 
 
-def _widen(context: Any, builder: Any, value: Any, given: types.Type, wanted: Vector) -> Any:
-    if given == wanted:
-        return value
-    return broadcast(builder, context.cast(builder, value, given, wanted.lane))
+def _widen(context: Context, builder: IRBuilder, x: Value, given: Type, wanted: Vector) -> Value:
+    return (
+        x if given == wanted else broadcast(builder, context.cast(builder, x, given, wanted.lane))
+    )
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def _call(builder: IRBuilder, name: str, result: ir.Type, *arguments: Value) -> Value:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _binary(operation: Any, emit: dict[Vector, Callable[..., Any]], flags: bool = False) -> None:
+def _binary(operation: Callable, emit: dict[Vector, Callable], flags: bool = False) -> None:
     @type_callable(operation)
-    def infer(context: Any) -> Any:
-        def typer(left: Any, right: Any) -> Any:
+    def infer(context: Any) -> Callable:
+        def typer(left: Type, right: Type) -> Type | None:
             vector = left if isinstance(left, Vector) else right
             return (FLAGS if flags else vector) if vector in emit else None
 
         return typer
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def lower(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
         vector = next(given for given in signature.args if isinstance(given, Vector))
         pairs = zip(values, signature.args, strict=True)
         return emit[vector](builder, *(_widen(context, builder, *pair, vector) for pair in pairs))
@@ -76,45 +85,58 @@ def _binary(operation: Any, emit: dict[Vector, Callable[..., Any]], flags: bool 
         lower_builtin(operation, *operands)(lower)
 
 
-def _fusable(name: str) -> Callable[..., Any]:
+def _fusable(name: str) -> Callable:
     return lambda builder, x, y: getattr(builder, name)(x, y, flags=("contract",))
 
 
-_Builder = ir.IRBuilder
-_binary(operator.add, {FLOATS: _fusable("fadd"), WORDS: _Builder.add})
-_binary(operator.sub, {FLOATS: _fusable("fsub"), WORDS: _Builder.sub})
-_binary(operator.mul, {FLOATS: _fusable("fmul"), WORDS: _Builder.mul})
-_binary(operator.truediv, {FLOATS: _Builder.fdiv})
-_binary(operator.xor, {WORDS: _Builder.xor})
-_binary(operator.rshift, {WORDS: _Builder.lshr})
-_binary(operator.lshift, {WORDS: _Builder.shl})
+_binary(operator.add, {FLOATS: _fusable("fadd"), WORDS: IRBuilder.add})
+_binary(operator.sub, {FLOATS: _fusable("fsub"), WORDS: IRBuilder.sub})
+_binary(operator.mul, {FLOATS: _fusable("fmul"), WORDS: IRBuilder.mul})
+_binary(operator.truediv, {FLOATS: IRBuilder.fdiv})
+_binary(operator.xor, {WORDS: IRBuilder.xor})
+_binary(operator.rshift, {WORDS: IRBuilder.lshr})
+_binary(operator.lshift, {WORDS: IRBuilder.shl})
 _binary(operator.ne, {FLOATS: lambda b, x, y: b.fcmp_unordered("!=", x, y)}, flags=True)
 _binary(operator.lt, {FLOATS: lambda b, x, y: b.fcmp_ordered("<", x, y)}, flags=True)
 
 
-def _unary(given: Vector, result: Any, emit: Callable[[Any, Any], Any]) -> Any:
-    def define(typing: Any, vector: Any) -> Any:
+def _unary(given: Type, result: Type, emit: Callable[[IRBuilder, Value], Value]) -> Callable:
+    def define(typing: object, vector: Type) -> Definition:
         return result(given), lambda context, builder, signature, values: emit(builder, values[0])
 
     return intrinsic(define)
 
 
-def _running_sum(builder: Any, vector: Any) -> Any:
+def _running_sum(builder: IRBuilder, vector: Value) -> Value:
     for shift in (1, 2, 4, 8):
         sources = _INDICES([lane - shift if lane >= shift else LANES for lane in range(LANES)])
         vector = builder.fadd(vector, builder.shuffle_vector(vector, vector.type(None), sources))
     return vector
 
 
-def _swapped(builder: Any, vector: Any, shift: int) -> Any:
+def _swapped(builder: IRBuilder, vector: Value, shift: int) -> Value:
     return builder.shuffle_vector(vector, vector, _INDICES([i ^ shift for i in range(LANES)]))
 
 
-def _largest(builder: Any, vector: Any) -> Any:
+def _largest(builder: IRBuilder, vector: Value) -> Value:
     for shift in (8, 4, 2, 1):
         other = _swapped(builder, vector, shift)
         vector = builder.select(builder.fcmp_ordered("<", vector, other), other, vector)
     return builder.extract_element(vector, _INT(0))
+
+
+def _wide_total(builder: IRBuilder, vector: Value) -> Value:
+    """Sum the lanes in float64."""
+    wide = builder.fpext(vector, ir.VectorType(ir.DoubleType(), LANES))
+    for shift in (8, 4, 2, 1):
+        wide = builder.fadd(wide, _swapped(builder, wide, shift))
+    return builder.extract_element(wide, _INT(0))
+
+
+def _leading_lanes(builder: IRBuilder, count: Value) -> Value:
+    """Set the flags of the first `count` lanes."""
+    count = broadcast(builder, builder.trunc(count, _INT))
+    return builder.icmp_signed("<", _INDICES(list(range(LANES))), count)
 
 
 as_words = _unary(FLOATS, WORDS, lambda b, x: b.bitcast(x, _LLVM[WORDS]))
@@ -124,27 +146,31 @@ sqrt = _unary(FLOATS, FLOATS, lambda b, x: _call(b, "llvm.sqrt.v16f32", x.type, 
 magnitude = _unary(FLOATS, FLOATS, lambda b, x: _call(b, "llvm.fabs.v16f32", x.type, x))
 running_sum = _unary(FLOATS, FLOATS, _running_sum)
 largest = _unary(FLOATS, types.float32, _largest)
+wide_total = _unary(FLOATS, types.float64, _wide_total)
 first = _unary(FLOATS, types.float32, lambda b, x: b.extract_element(x, _INT(0)))
 last = _unary(FLOATS, types.float32, lambda b, x: b.extract_element(x, _INT(LANES - 1)))
 bits = _unary(FLAGS, types.int64, lambda b, x: b.zext(b.bitcast(x, ir.IntType(16)), ir.IntType(64)))
+leading = _unary(types.int64, FLAGS, _leading_lanes)
+lowest_bit = _unary(types.int64, types.int64, lambda b, x: b.cttz(x, cgutils.true_bit))
+count_bits = _unary(types.int64, types.int64, IRBuilder.ctpop)
 
 
 @intrinsic
-def lane_numbers(typing: Any) -> Any:
+def lane_numbers(typing: object) -> Definition:
     return WORDS(), lambda *_: _INDICES(list(range(LANES)))
 
 
 @intrinsic
-def splat(typing: Any, scalar: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def splat(typing: object, scalar: Type) -> Definition:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
         return _widen(context, builder, values[0], scalar, FLOATS)
 
     return FLOATS(scalar), emit
 
 
 @intrinsic
-def where(typing: Any, flags: Any, if_set: Any, otherwise: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def where(typing: object, flags: Type, if_set: Type, otherwise: Type) -> Definition:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
         x, y = (_widen(context, builder, values[i], signature.args[i], FLOATS) for i in (1, 2))
         return builder.select(values[0], x, y)
 
@@ -152,51 +178,28 @@ def where(typing: Any, flags: Any, if_set: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def lowest_bit(typing: Any, word: Any) -> Any:
-    """The position of the lowest set bit."""
-    return types.int64(types.int64), lambda c, b, s, values: b.cttz(values[0], cgutils.true_bit)
+def multiply_add(typing: object, a: Type, b: Type, c: Type) -> Definition:
+    """Return a b + c. In a sum of two products, LLVM would choose which one it leaves unrounded."""
+
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
+        return _call(builder, "llvm.fmuladd.v16f32", _LLVM[FLOATS], *values)
+
+    return FLOATS(FLOATS, FLOATS, FLOATS), emit
 
 
-@intrinsic
-def count_bits(typing: Any, word: Any) -> Any:
-    return types.int64(types.int64), lambda c, builder, s, values: builder.ctpop(values[0])
-
-
-@intrinsic
-def wide_total(typing: Any, vector: Any) -> Any:
-    """The sum of the lanes, in float64."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide = builder.fpext(values[0], ir.VectorType(ir.DoubleType(), LANES))
-        for shift in (8, 4, 2, 1):
-            wide = builder.fadd(wide, _swapped(builder, wide, shift))
-        return builder.extract_element(wide, _INT(0))
-
-    return types.float64(FLOATS), emit
-
-
-def _leading_lanes(builder: Any, count: Any) -> Any:
-    count = broadcast(builder, builder.trunc(count, _INT))
-    return builder.icmp_signed("<", _INDICES(list(range(LANES))), count)
-
-
-@intrinsic
-def leading(typing: Any, count: Any) -> Any:
-    """Flags that are set in the first `count` lanes."""
-    return FLAGS(types.int64), lambda c, builder, s, values: _leading_lanes(builder, values[0])
-
-
-def is_floats(array: Any) -> bool:
+def is_floats(array: Type) -> bool:
     return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
 
 
-def address_of(context: Any, builder: Any, signature: Any, values: Any, argument: int = 0) -> Any:
-    """Of an array argument's value at the flat offset that the next argument gives."""
+def address_of(
+    context: Context, builder: IRBuilder, signature: Signature, values: Values, argument: int = 0
+) -> Value:
+    """Point into an array argument, at the flat offset that the next argument gives."""
     array = context.make_array(signature.args[argument])(context, builder, values[argument])
     return builder.gep(array.data, [values[argument + 1]])
 
 
-def emit_load(builder: Any, address: Any, count: Any = None) -> Any:
+def emit_load(builder: IRBuilder, address: Value, count: Value | None = None) -> Value:
     floats = _LLVM[FLOATS]
     address = builder.bitcast(address, floats.as_pointer())
     if count is None:
@@ -205,7 +208,9 @@ def emit_load(builder: Any, address: Any, count: Any = None) -> Any:
     return _call(builder, "llvm.masked.load.v16f32.p0", floats, *operands)
 
 
-def emit_store(builder: Any, vector: Any, address: Any, count: Any = None) -> None:
+def emit_store(
+    builder: IRBuilder, vector: Value, address: Value, count: Value | None = None
+) -> None:
     address = builder.bitcast(address, vector.type.as_pointer())
     if count is None:
         builder.store(vector, address, align=4)
@@ -214,7 +219,7 @@ def emit_store(builder: Any, vector: Any, address: Any, count: Any = None) -> No
         _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), *operands)
 
 
-def _whole_or_part(builder: Any, count: Any, emit: Callable[[Any], None]) -> None:
+def _whole_or_part(builder: IRBuilder, count: Value, emit: Callable[[Value | None], None]) -> None:
     is_whole = builder.icmp_signed(">=", count, count.type(LANES))
     with builder.if_else(is_whole, likely=True) as (whole, part):
         with whole:
@@ -224,10 +229,10 @@ def _whole_or_part(builder: Any, count: Any, emit: Callable[[Any], None]) -> Non
 
 
 @intrinsic
-def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
-    """Up to `count` values from a flat offset. Lanes past them are zero, and are not read."""
+def load(typing: object, array: Type, offset: Type, count: Type) -> Definition:
+    """Read up to `count` values from a flat offset. Lanes past them are zero, and are not read."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
         address = address_of(context, builder, signature, values)
         result = cgutils.alloca_once(builder, _LLVM[FLOATS])
         _whole_or_part(
@@ -239,10 +244,10 @@ def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
 
 
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
+def store(typing: object, array: Type, offset: Type, count: Type, vector: Type) -> Definition:
     """Write up to `count` lanes at a flat offset."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
         address = address_of(context, builder, signature, values)
         _whole_or_part(builder, values[2], lambda n: emit_store(builder, values[3], address, n))
         return context.get_dummy_value()

@@ -1,10 +1,10 @@
 """What kinds of value a matrix holds, in one pass."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .events import Array
+from ..layout import Array
 from .launch import Kernel, count_tasks, share
 from .simd import LANES, bits, largest, leading, load, magnitude, splat, where
 
@@ -18,8 +18,8 @@ class Survey(NamedTuple):
 
 
 @Kernel
-def _survey(task: int, n_tasks: int, arguments: Any) -> None:
-    values, out = arguments
+def _survey(task: int, n_tasks: int, values: Array, out: Array) -> None:
+    """Write a row of `Survey` fields with `low` negated, so that a maximum joins the tasks'."""
     begin, end = share(task, n_tasks, len(values))
     low, high, gaps, fractions, others = splat(np.inf), splat(-np.inf), 0, 0, 0
     last = splat(values[end - 1])
@@ -34,9 +34,9 @@ def _survey(task: int, n_tasks: int, arguments: Any) -> None:
 
 
 def survey(values: Array) -> Survey:
-    """Of float32 values, of which there is at least one."""
+    """The values must be float32, and there must be at least one."""
     flat = values.ravel()
     out = np.empty((count_tasks(flat.size, flat.size), 5), np.float32)
-    _survey(len(out), (flat, out))
+    _survey(len(out), flat, out)
     lowest, high, *flags = (out[0] if len(out) == 1 else out.max(0)).tolist()
     return Survey(-lowest, high, *map(bool, flags))

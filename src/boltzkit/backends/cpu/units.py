@@ -1,15 +1,13 @@
 """The units' formulas, for whole rows: means, draws and log densities."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ..layout import BINARY, CATEGORICAL, GAUSSIAN, RELU, SPIN, Layout
+from ..layout import BINARY, CATEGORICAL, GAUSSIAN, RELU, SPIN, Array, LayerArrays, Layout
 from . import draws
-from .events import NO_MATRIX, Array
 from .functions import Floats, exp, log, mills_ratio, normal_density
-from .launch import APART, Kernel, count_tasks, inline, routine, share
+from .launch import APART, NO_MATRIX, Kernel, count_tasks, inline, routine, share
 from .simd import LANES, first, leading, load, magnitude, splat, sqrt, store, where, wide_total
 
 _FACTORS_A_LOG = 64 * LANES  # each is at most 2, so that their product stays finite
@@ -19,6 +17,7 @@ _LOG_2_PI = math.log(2 * math.pi)
 
 @inline
 def _rectified_mean(field: Floats, precision: Floats) -> Floats:
+    """The mean is (z + phi(z) / Phi(z)) deviation, with z = field * deviation."""
     deviation = 1 / sqrt(precision)
     z = field * deviation
     ratio, density = mills_ratio(magnitude(z)), normal_density(z)
@@ -27,8 +26,8 @@ def _rectified_mean(field: Floats, precision: Floats) -> Floats:
 
 
 @inline
-def _store_odds(field: Array, at: int, size: int, out: Array) -> tuple[Any, float]:
-    """Write exp(field - its peak) for one categorical unit. Returns the peak and their sum."""
+def _store_odds(field: Array, at: int, size: int, out: Array) -> tuple[float, float]:
+    """Write exp(field - its peak) for one categorical unit, and return the peak and their sum."""
     for j in range(0, size, LANES):
         store(out, j, LANES, load(field, at + j, size - j))
     top, sums = draws.peak(out, size), splat(0)
@@ -53,17 +52,17 @@ def _of_category(
 
 @routine
 def means_or_draws(
-    blocks: Array, starts: Array, fields: Array, precision: Array, u: Array, out: Array,
+    layout: Layout, fields: Array, precision: Array, u: Array, out: Array,
     begin: int, end: int, work: Array,
 ) -> None:  # fmt: skip
     """Write some rows' mean features; or their states, if `u` has a number for each unit."""
+    blocks, starts = layout
     one, stride = np.float32(1), fields.shape[1] if len(fields) > 1 else 0
-    for block in range(len(blocks)):
-        kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+    for kind, low, high in blocks:
         off, shift = np.float32(-1 if kind == SPIN else 0), starts[low] - low
         last = end
         if len(blocks) == 1 and kind <= SPIN and stride and not len(u) and begin < end:
-            high, last = (end - begin) * stride, begin + 1  # Like units: the rows count as one.
+            high, last = (end - begin) * stride, begin + 1  # All rows are taken as one.
         for row in range(begin, last):
             if kind == CATEGORICAL:
                 field, own = fields[row if stride else 0], u[row] if len(u) else work[:0]
@@ -92,10 +91,12 @@ def means_or_draws(
 
 
 @Kernel
-def _means_or_draws(task: int, n_tasks: int, arguments: Any) -> None:
-    blocks, starts, fields, precision, u, out, work = arguments
+def _means_or_draws(
+    task: int, n_tasks: int, layout: Layout, fields: Array, precision: Array, u: Array,
+    out: Array, work: Array,
+) -> None:  # fmt: skip
     begin, end = share(task, n_tasks, len(out))
-    means_or_draws(blocks, starts, fields, precision, u, out, begin, end, work[task])
+    means_or_draws(layout, fields, precision, u, out, begin, end, work[task])
 
 
 def work_space(n_tasks: int, width: int) -> Array:
@@ -106,29 +107,26 @@ def means(layout: Layout, field: Array, precision: Array, in_place: bool = False
     field = np.ascontiguousarray(field)
     out = field if in_place else np.empty_like(field)
     n_tasks = count_tasks(8 * field.size, len(field))
-    arrays = field, precision, NO_MATRIX, out, work_space(n_tasks, field.shape[1])
-    _means_or_draws(n_tasks, (*layout, *arrays))
+    work = work_space(n_tasks, field.shape[1])
+    _means_or_draws(n_tasks, layout, field, precision, NO_MATRIX, out, work)
     return out
 
 
 def draw(layout: Layout, field: Array, precision: Array, u: Array) -> Array:
-    """States, from a number for each unit. One row of fields may serve for all."""
+    """Draw states from a number for each unit. One row of fields may serve for all."""
     field = np.ascontiguousarray(field if field.strides[0] else field[:1])
     out, cost = np.empty(u.shape, np.float32), 64 if layout.blocks[-1, 0] == RELU else 8
     n_tasks = count_tasks(cost * len(u) * field.shape[1], len(u))
-    arrays = field, precision, np.ascontiguousarray(u), out, work_space(n_tasks, field.shape[1])
-    _means_or_draws(n_tasks, (*layout, *arrays))
+    work = work_space(n_tasks, field.shape[1])
+    _means_or_draws(n_tasks, layout, field, precision, np.ascontiguousarray(u), out, work)
     return out
 
 
 @inline
-def _log_weight(
-    blocks: Array, starts: Array, state: Array, bias: Array, field: Array, precision: Array
-) -> float:
-    """features . (bias + field) / 2 less the quadratic term, over the units that are not NaN."""
-    sums, picked = splat(0), 0.0
-    for block in range(len(blocks)):
-        kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+def _log_weight(layout: Layout, state: Array, bias: Array, field: Array, precision: Array) -> float:
+    """Sum (features . (bias + field) - precision x^2) / 2 over the units that are not NaN."""
+    (blocks, starts), sums, picked = layout, splat(0), 0.0
+    for kind, low, high in blocks:
         for unit in range(low, high, 1 if kind == CATEGORICAL else LANES):
             at, left = starts[unit], high - unit
             if kind != CATEGORICAL:
@@ -152,12 +150,11 @@ def _real_log_normaliser(kind: int, field: Floats, precision: Floats) -> Floats:
 
 @routine
 def _log_normalisers(
-    blocks: Array, starts: Array, field: Array, precision: Array, state: Array, work: Array
+    layout: Layout, field: Array, precision: Array, state: Array, work: Array
 ) -> float:
-    """Summed over the units that are not NaN in `state`, or over all if it is empty."""
-    total = 0.0
-    for block in range(len(blocks)):
-        kind, low, high = blocks[block, 0], blocks[block, 1], blocks[block, 2]
+    """Sum log Z(field) over the units that are not NaN in `state`, or over all if it is empty."""
+    (blocks, starts), total = layout, 0.0
+    for kind, low, high in blocks:
         if kind == CATEGORICAL:
             for unit in range(low, high):
                 if len(state) == 0 or state[unit] == state[unit]:
@@ -190,37 +187,36 @@ MARGINAL, LATERAL, CONDITIONAL = range(3)
 
 
 @Kernel
-def _log_densities(task: int, n_tasks: int, arguments: Any) -> None:
-    what, blocks, starts, states, bias, precision = arguments[:6]
-    other_blocks, other_starts, fields, other_precision, out, work = arguments[6:]
+def _log_densities(
+    task: int, n_tasks: int, density: int, own: LayerArrays, states: Array, other: LayerArrays,
+    fields: Array, out: Array, work: Array,
+) -> None:  # fmt: skip
     begin, end = share(task, n_tasks, len(out))
     for row in range(begin, end):
-        field = fields[row]
+        field, total = fields[row], 0.0
         state = states[row] if len(states) else field[:0]
-        total = 0.0
         if len(states):
-            left, right = field if what == CONDITIONAL else bias, field if what else bias
-            total = _log_weight(blocks, starts, state, left, right, precision)
-        if what != LATERAL:
-            known = state if what == CONDITIONAL else field[:0]
-            summed = _log_normalisers(
-                other_blocks, other_starts, field, other_precision, known, work[task]
-            )
-            total += -summed if what == CONDITIONAL else summed
+            left = field if density == CONDITIONAL else own.bias
+            right = own.bias if density == MARGINAL else field
+            total = _log_weight(own.layout, state, left, right, own.precision)
+        if density != LATERAL:
+            known = state if density == CONDITIONAL else field[:0]
+            log_z = _log_normalisers(other.layout, field, other.precision, known, work[task])
+            total += -log_z if density == CONDITIONAL else log_z
         out[row] = total
 
 
 def log_densities(
-    what: int, own: tuple[Layout, Array, Array], states: Array | None,
-    other: tuple[Layout, Array, Array], field: Array,
-) -> Array:  # fmt: skip
-    """A float64 for each row. A layer is its layout, biases and precisions; `field` is on `other`.
+    density: int, own: LayerArrays, states: Array | None, other: LayerArrays, field: Array
+) -> Array:
+    """Return a float64 for each row of states x with features f. The field acts on `other`.
 
-    `MARGINAL` sums the other layer out, and without states gives only that sum. `LATERAL` is the
-    joint density of a layer that feels its own field. `CONDITIONAL` is log p(states | field).
+    MARGINAL:    f . bias + log_base(x) + log Z(field), or without states the last term alone
+    LATERAL:     f . (bias + field) / 2 + log_base(x), for a layer that feels its own field
+    CONDITIONAL: f . field + log_base(x) - log Z(field), which is log p(x | field)
     """
     out, n_tasks = np.empty(len(field)), count_tasks(8 * field.size, len(field))
     states = NO_MATRIX if states is None else np.ascontiguousarray(states)
-    arrays = np.ascontiguousarray(field), other[2], out, work_space(n_tasks, field.shape[1])
-    _log_densities(n_tasks, (what, *own[0], states, *own[1:], *other[0], *arrays))
+    work = work_space(n_tasks, field.shape[1])
+    _log_densities(n_tasks, density, own, states, other, np.ascontiguousarray(field), out, work)
     return out

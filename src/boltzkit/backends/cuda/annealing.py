@@ -9,7 +9,7 @@ from .redraw import NARROWEST, choose
 
 @triton.jit
 def _tempered(logits, exists, beta):
-    """The odds of each component at this temperature, and the log of their sum."""
+    """Return the odds of each component at this temperature, and the log of their sum."""
     scaled = tl.where(exists, (1 - beta[:, None]) * logits, -float("inf"))
     top = tl.max(scaled, 1)
     odds = tl.exp(scaled - top[:, None])
@@ -18,7 +18,7 @@ def _tempered(logits, exists, beta):
 
 @triton.jit(do_not_specialize=["n_chains", "sweep", "n_units", "n_components", "n_rungs"])
 def weigh(
-    features, energies, counters, betas, base, offsets, log_weights, components,
+    features, energies, counters, betas, mixture, offsets, log_weights, components,
     n_chains, sweep, n_units, n_components, n_rungs,
     width, ROWS: tl.constexpr, COMPONENTS: tl.constexpr,
 ):  # fmt: skip
@@ -29,7 +29,7 @@ def weigh(
     sums, log_joint = tl.zeros((ROWS, COMPONENTS), tl.float32), tl.zeros((ROWS,), tl.float64)
     for k in range(0, width, NARROWEST):
         left = tl.load(features + chains[:, None] * width + (k + inner)[None, :]).to(tl.float32)
-        right = tl.load(base + each[None, :] * width + (k + inner)[:, None], exists, 0.0)
+        right = tl.load(mixture + each[None, :] * width + (k + inner)[:, None], exists, 0.0)
         sums = tl.dot(left, right, sums, input_precision="ieee")
         log_joint += tl.load(energies + (chains * width + k) // NARROWEST).to(tl.float64)
     logits = (sums + tl.load(offsets + each[None, :], exists, 0.0)).to(tl.float64)

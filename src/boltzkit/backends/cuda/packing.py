@@ -21,8 +21,14 @@ _LARGEST_HALF = tl.constexpr(2.0**15)
 _TWO_VALUED, _PADDING = tl.constexpr(-1), tl.constexpr(-2)
 
 
+class _LikeUnits(NamedTuple):
+    kind: int
+    n_states: int
+    n_units: int
+
+
 class Segment(NamedTuple):
-    """Like units that one launch redraws."""
+    """One launch redraws this run of like units."""
 
     kind: int
     first_unit: int
@@ -44,17 +50,17 @@ class Padding(NamedTuple):
 
 
 def padding_for(layout: Layout, edges: np.ndarray, device: torch.device) -> Padding:
-    layers: list[list[tuple[int, int, int]]] = [[] for _ in edges[1:]]
+    layers: list[list[_LikeUnits]] = [[] for _ in edges[1:]]
     for kind, low, high in layout.blocks.tolist():
         runs = layers[int(low >= edges[1])]
         n_states = int(layout.starts[low + 1] - layout.starts[low])
-        earlier = runs.pop()[2] if runs and runs[-1][:2] == (kind, n_states) else 0
-        runs.append((kind, n_states, earlier + high - low))
+        joins = runs and (runs[-1].kind, runs[-1].n_states) == (kind, n_states)
+        runs.append(_LikeUnits(kind, n_states, high - low + (runs.pop().n_units if joins else 0)))
     return _padding(tuple(map(tuple, layers)), device)
 
 
 @cache  # Never emptied: captured graphs hold the addresses of these small tensors.
-def _padding(layers: tuple[tuple[tuple[int, int, int], ...], ...], device: torch.device) -> Padding:
+def _padding(layers: tuple[tuple[_LikeUnits, ...], ...], device: torch.device) -> Padding:
     segments: list[list[Segment]] = []
     edges, maps, unit, column, start = [0], [], 0, 0, 0
     for runs in layers:
@@ -78,14 +84,14 @@ def _padding(layers: tuple[tuple[tuple[int, int, int], ...], ...], device: torch
 
 
 @triton.jit
-def weight_scale(steepest):
-    """What weights are divided by, so that none overflows."""
-    return tl.maximum(steepest / _LARGEST_HALF, 1.0)
+def weight_scale(largest):
+    """Return what weights are divided by, so that none overflows."""
+    return tl.maximum(largest / _LARGEST_HALF, 1.0)
 
 
 @triton.jit(do_not_specialize=["n_columns", "first_column"])
 def _pack(
-    weights, steepest, columns, categories, down, up, n_columns, first_column,
+    weights, largest, columns, categories, down, up, n_columns, first_column,
     height, start, width,
 ):  # fmt: skip
     left, right, _ = grid.my_tile(height, width)
@@ -94,7 +100,7 @@ def _pack(
     used &= (tl.load(categories + start + right) != _PADDING)[None, :]
     row, column = tl.load(columns + left), tl.load(columns + start + right) - first_column
     whole = tl.load(weights + row[:, None] * n_columns + column[None, :], used, 0.0)
-    whole /= weight_scale(tl.load(steepest))
+    whole /= weight_scale(tl.load(largest))
     rounded = whole.to(tl.float16)
     rest = (whole - rounded.to(tl.float32)).to(tl.float16)
     places, to_rest = left[:, None] * width + right[None, :], tl.cast(height, tl.int64) * width
@@ -107,17 +113,17 @@ def _pack(
 
 
 def pack(weights: Tensor, padding: Padding) -> tuple[list[Tensor], Tensor]:
-    """For each layer, its weights as [part, own column, other column]; and the largest weight."""
+    """Return each layer's weights as [part, own column, other column], and the largest weight."""
     height, start, end = padding.edges[1], *padding.edges[-2:]
-    steepest = torch.linalg.vector_norm(weights, torch.inf)
+    largest = torch.linalg.vector_norm(weights, torch.inf)
     shapes = [(height, end - start), (end - start, height)][: len(padding.segments)]
     packed = [weights.new_empty(2, *shape, dtype=torch.float16) for shape in shapes]
     _pack[grid.tiles(*shapes[0])](
-        weights.contiguous(), steepest, padding.columns, padding.categories,
+        weights.contiguous(), largest, padding.columns, padding.categories,
         packed[0], packed[1] if start else None, weights.shape[1], len(weights) if start else 0,
         height, start, end - start,
     )  # fmt: skip
-    return packed, steepest
+    return packed, largest
 
 
 @triton.jit(do_not_specialize=["n_chains", "n_units"])
@@ -148,9 +154,9 @@ def _decode(features, units, categories, states, n_chains, n_units, width):
     feature = tl.load(features + rows[:, None] * width + columns[None, :], inside).to(tl.float32)
     category = tl.load(categories + columns)[None, :]
     state = tl.where(category == _TWO_VALUED, feature, category.to(tl.float32))
-    speaks = (category == _TWO_VALUED) | (feature != 0)
+    holds_state = (category == _TWO_VALUED) | (feature != 0)
     cells = rows[:, None] * n_units + tl.load(units + columns)[None, :]
-    tl.store(states + cells, state, inside & speaks)
+    tl.store(states + cells, state, inside & holds_state)
 
 
 def decode(padding: Padding, features: Tensor, states: Tensor) -> None:

@@ -15,7 +15,7 @@ _UNIT_FIRST, _UNIT_SECOND = map(tl.constexpr, hashing.UNIT_MIX)
 
 @triton.jit
 def uniforms(counters, ahead, units):
-    """[stream, unit]: the numbers of the draw that lies `ahead` draws after each counter."""
+    """Return the numbers [stream, unit] of the draw that lies `ahead` draws after each counter."""
     z = counters.to(tl.uint64, bitcast=True) + tl.cast(ahead, tl.uint64) * _STEP
     z = (z ^ (z >> 30)) * _KEY_FIRST
     z = (z ^ (z >> 27)) * _KEY_SECOND

@@ -13,7 +13,7 @@ from .random import uniforms
 
 NARROWEST = tl.constexpr(32)  # columns of a tile; each such stretch has a slot for its energy
 # Up to this size a weight is rounded by at most 0.002. Beyond it, its rest is added as well.
-_STEEPEST_TO_ROUND = tl.constexpr(8.0)
+_LARGEST_TO_ROUND = tl.constexpr(8.0)
 _SPIN, _CATEGORICAL, _DEPTH = map(tl.constexpr, (layout.SPIN, layout.CATEGORICAL, TILE))
 
 
@@ -29,7 +29,7 @@ def _add_product(total, sources, weights, n_in):
 
 @triton.jit
 def choose(odds, u, count):
-    """Along the last axis: the first place whose running sum reaches the share `u` of all."""
+    """Find the first place on the last axis whose running sum reaches the share `u` of all."""
     AXIS: tl.constexpr = len(odds.shape) - 1
     below = tl.cumsum(odds, AXIS) < tl.expand_dims(u * tl.sum(odds, AXIS), AXIS)
     return tl.minimum(tl.sum(below.to(tl.int32), AXIS), count - 1)
@@ -37,7 +37,7 @@ def choose(odds, u, count):
 
 @triton.jit
 def _draw(field, u, n_states, KIND: tl.constexpr, ROOM: tl.constexpr):
-    """Features [chain, column], from a number for each unit."""
+    """Draw features [chain, column], from a number for each unit."""
     if KIND == _CATEGORICAL:
         states = tl.arange(0, ROOM)[None, None, :]
         logits = tl.reshape(field, (u.shape[0], u.shape[1], ROOM))
@@ -62,10 +62,10 @@ _COUNTS = ["n_chains", "sweep", "first_unit", "n_units", "n_states", "n_rungs", 
 
 @triton.jit(do_not_specialize=_COUNTS)
 def redraw(
-    features, weights, steepest, bias, counters, free, betas, base, components, energies, fields,
-    n_chains, sweep, first_unit, n_units, n_states, n_rungs,
+    features, weights, largest_weight, bias, counters, free, betas, mixture, components,
+    energies, fields, n_chains, sweep, first_unit, n_units, n_states, n_rungs,
     width, source, n_in, target, n_out, start, n_tiles,
-    KIND: tl.constexpr, ROOM: tl.constexpr, SHARE: tl.constexpr, ROUGH: tl.constexpr,
+    KIND: tl.constexpr, ROOM: tl.constexpr, SHARE: tl.constexpr, MAY_ROUND: tl.constexpr,
     IN_TURN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     """Redraw the segment at column `start` of the layer at `target`, from the layer at `source`.
@@ -81,7 +81,7 @@ def redraw(
     to_rest = tl.cast(n_out, tl.int64) * n_in  # from a weight's rounded part
     rows = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     chains, is_chain = tl.minimum(rows, n_chains - 1), rows < n_chains
-    largest = tl.load(steepest)
+    largest = tl.load(largest_weight)
     for turn in tl.range(n_turns, num_stages=1):  # A turn may not load ahead of the last one.
         first = (tl.program_id(0) % across + turn) * COLUMNS
         own = first + tl.arange(0, COLUMNS)
@@ -90,7 +90,7 @@ def redraw(
 
         sources, rounded = features + chains * width + source, weights + (columns - target) * n_in
         product = _add_product(tl.zeros((ROWS, COLUMNS), tl.float32), sources, rounded, n_in)
-        if not ROUGH or largest > _STEEPEST_TO_ROUND:
+        if not MAY_ROUND or largest > _LARGEST_TO_ROUND:
             product = _add_product(product, sources, rounded + to_rest, n_in)
         product *= weight_scale(largest)
         own_bias = tl.load(bias + columns)[None, :]
@@ -106,7 +106,7 @@ def redraw(
                 beta = tl.load(betas + (sweep + 1) * n_rungs + chains % n_rungs)
                 beta = beta.to(tl.float32)[:, None]
                 component = tl.load(components + chains)
-                hot = tl.load(base + component[:, None] * width + columns[None, :])
+                hot = tl.load(mixture + component[:, None] * width + columns[None, :])
                 field = hot + beta * (field - hot)
             units = first_unit + first // ROOM + tl.arange(0, COLUMNS // ROOM)
             u = uniforms(tl.load(counters + chains), sweep, units)

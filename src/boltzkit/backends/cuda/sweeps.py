@@ -20,7 +20,7 @@ _FEWEST_ROWS = 16  # that a tensor core takes
 
 
 def _tile(n_chains: int, room: int, is_lateral: bool) -> tuple[int, int, int]:
-    """Rows, columns and pipeline stages. Few chains need small tiles to fill the GPU."""
+    """Choose rows, columns and pipeline stages. Few chains need small tiles to fill the GPU."""
     if is_lateral or room > packing.TILE:
         return _FEWEST_ROWS, max(NARROWEST.value, room), 3
     if n_chains <= 256:
@@ -29,22 +29,22 @@ def _tile(n_chains: int, room: int, is_lateral: bool) -> tuple[int, int, int]:
 
 
 class _Run:
-    """For one number of chains and one shape of path. `path_shape` is (components, rungs)."""
+    """These buffers suit one number of chains and one `path_shape`: (components, rungs)."""
 
     def __init__(
         self, padding: Padding, packed: tuple[list[Tensor], Tensor], n_chains: int,
         first_side: int, has_clamps: bool, path_shape: tuple[int, int] | None,
     ) -> None:  # fmt: skip
-        self.padding, (self.weights, self.steepest), self.first_side = padding, packed, first_side
-        self.is_lateral, self.graphs = len(padding.segments) == 1, Graphs(self.steepest.device)
-        width, empty = padding.edges[-1], self.steepest.new_empty
+        self.padding, (self.weights, self.largest), self.first_side = padding, packed, first_side
+        self.is_lateral, self.graphs = len(padding.segments) == 1, Graphs(self.largest.device)
+        width, empty = padding.edges[-1], self.largest.new_empty
         self.features = empty(n_chains, width, dtype=torch.float16)
         self.fields, self.bias = empty(n_chains, width), empty(width)
         self.free = empty(n_chains, width, dtype=torch.bool) if has_clamps else None
         self.log_weights = empty(n_chains, dtype=torch.float64)
-        self.base = self.offsets = self.components = self.energies = None
+        self.mixture = self.offsets = self.components = self.energies = None
         if path_shape is not None:
-            self.base, self.offsets = empty(path_shape[0], width), empty(path_shape[0])
+            self.mixture, self.offsets = empty(path_shape[0], width), empty(path_shape[0])
             self.components = empty(n_chains, dtype=torch.int32)
             self.energies = empty(n_chains, width // NARROWEST.value).zero_()
 
@@ -57,7 +57,7 @@ class _Run:
         torch.index_select(bias, 0, padding.columns, out=self.bias)
         self.log_weights.zero_()
         if path is not None and self.offsets is not None:
-            torch.index_select(path.fields, 1, padding.columns, out=self.base)
+            torch.index_select(path.fields, 1, padding.columns, out=self.mixture)
             self.offsets.copy_(path.offsets)
             betas = path.betas.contiguous()
             for side in () if self.is_lateral else (0, 1):
@@ -85,46 +85,45 @@ class _Run:
         random.advance(counters, count)
 
     def _weigh(self, counters: Tensor, betas: Tensor, sweep: int) -> None:
-        assert self.base is not None
+        assert self.mixture is not None
         if self.is_lateral:
             self._launch(0, energies=self.energies)
         (n_chains, width), last = self.features.shape, self.padding.segments[-1][-1]
         weigh[(triton.cdiv(n_chains, _FEWEST_ROWS),)](
-            self.features, self.energies, counters, betas, self.base, self.offsets,
+            self.features, self.energies, counters, betas, self.mixture, self.offsets,
             self.log_weights, self.components,
-            n_chains, sweep, last.first_unit + last.n_units, len(self.base), betas.shape[1],
-            width, _FEWEST_ROWS, max(16, triton.next_power_of_2(len(self.base))),
+            n_chains, sweep, last.first_unit + last.n_units, len(self.mixture), betas.shape[1],
+            width, ROWS=_FEWEST_ROWS, COMPONENTS=max(16, triton.next_power_of_2(len(self.mixture))),
         )  # fmt: skip
 
     def _launch(
         self, side: int, counters: Tensor | None = None, betas: Tensor | None = None,
         sweep: int = 0, energies: Tensor | None = None, fields: Tensor | None = None,
     ) -> None:  # fmt: skip
-        (n_chains, width) = self.features.shape
-        edges = self.padding.edges
+        (n_chains, width), edges = self.features.shape, self.padding.edges
         weights = self.weights[side]
         source = edges[0 if self.is_lateral else 1 - side]
         # The couplings' energy counts once: with the layer whose field is still true at the end.
         share = 0.5 if self.is_lateral else float(side != self.first_side)
         # Annealing measures log Z, so it never rounds the weights.
-        rough = self.base is None and not self.is_lateral
+        may_round = self.mixture is None and not self.is_lateral
         in_turn = self.is_lateral and counters is not None
         for kind, first_unit, n_units, n_states, room, start, span in self.padding.segments[side]:
             rows, columns, stages = _tile(n_chains, room, self.is_lateral)
             across = 1 if in_turn else span // columns
             redraw[(triton.cdiv(n_chains, rows) * across,)](
-                self.features, weights, self.steepest, self.bias, counters, self.free,
-                betas, self.base, self.components, energies, fields,
+                self.features, weights, self.largest, self.bias, counters, self.free,
+                betas, self.mixture, self.components, energies, fields,
                 n_chains, sweep, first_unit, n_units, n_states,
                 1 if betas is None else betas.shape[1],
                 width, source, weights.shape[2], edges[side], weights.shape[1], start,
-                span // columns, kind, room, share, rough, in_turn, rows, columns,
-                num_stages=stages,
+                span // columns, KIND=kind, ROOM=room, SHARE=share, MAY_ROUND=may_round,
+                IN_TURN=in_turn, ROWS=rows, COLUMNS=columns, num_stages=stages,
             )  # fmt: skip
 
 
 class Sweeper:
-    """For weights that do not change. It keeps the buffers and graphs of its last two runs."""
+    """The weights must not change. It keeps the buffers and graphs of its last two runs."""
 
     def __init__(self, weights: Tensor, layout: Layout, edges: np.ndarray) -> None:
         self._padding = packing.padding_for(layout, edges, weights.device)
@@ -137,7 +136,7 @@ class Sweeper:
         self, bias: Tensor, states: Tensor, counters: Tensor, free: Tensor | None,
         path: Path | None, n_sweeps: int, first_side: int,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
-        """Advance the states in place. Returns the fields and the log-weights."""
+        """Advance the states in place, and return the fields and the log-weights."""
         path_shape = None if path is None else (len(path.fields), path.betas.shape[1])
         key = len(states), first_side, free is not None, path_shape
         # Buffers made in inference mode could not be written to outside it.
