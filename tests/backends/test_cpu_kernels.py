@@ -128,7 +128,7 @@ def test_products_with_states(shape, n, share):
 @pytest.mark.parametrize("shape", [(8, 1, 1), (13, 1100, 17), (101, 65, 150)])
 @pytest.mark.parametrize("transposed", [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_dense_products(shape, transposed, monkeypatch):
-    monkeypatch.setattr(products, "_LEAST_WORK", 0)
+    monkeypatch.setattr(products, "_kernels_gain", lambda *_: True)
     left, right = (
         normal(i, *shape[i : i + 2][::-1]).T if flip else normal(i, *shape[i : i + 2])
         for i, flip in enumerate(transposed)
@@ -140,6 +140,28 @@ def test_dense_products(shape, transposed, monkeypatch):
     out = torch.full_like(wanted, torch.nan)
     products.product(left, right, out=out)
     np.testing.assert_allclose(out, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "share", "with_avx512", "with_avx2"),
+    [
+        ((64, 128, 64), 1, False, False),
+        ((256, 500, 1), 1, False, False),
+        ((256, 500, 10), 1, True, True),
+        ((256, 784, 500), 1, True, False),
+        ((256, 784, 500), 0.1, True, True),
+    ],
+)
+def test_pytorch_takes_the_products_that_gain_nothing(
+    shape, share, with_avx512, with_avx2, monkeypatch
+):
+    left = (random.uniform(random.streams(0, shape[0]), shape[1]) < share).float()
+    right = normal(0, *shape[1:])
+    for has_avx512, wanted in ((True, with_avx512), (False, with_avx2)):
+        monkeypatch.setattr(products, "HAS_AVX512", has_avx512)
+        for own in (left, left.T.contiguous().T):
+            assert products._kernels_gain(own, right) == wanted
+        assert not products._kernels_gain(left.double(), right.double())
 
 
 @pytest.mark.parametrize("size", [1, 16, 77])
