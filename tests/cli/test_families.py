@@ -125,6 +125,10 @@ def test_files_of_other_programs_give_their_energies(run):
         scores = pd.read_csv("scores.csv", index_col="mutant").score
         assert scores[[f"C{second}U", f"C{second}G"]].tolist() == pytest.approx([1.75, 0.125])
     assert boltzkit.load("model").score_samples(["--"]) == pytest.approx(0)
+    Path("a.dat").write_text(
+        "J 0 1 1 4 2\n" + "".join(f"h {i // 5} {i % 5} 0\n" for i in range(10))
+    )
+    assert boltzkit.BoltzmannMachine.from_file("a.dat").score_mutants(["C2U"], "AC") == 2
     for bad, message in (
         (text[:-12], "cut short"),
         ("J 0 1 A U 1\n" + text, "twice"),

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import boltzkit
-from boltzkit import DBN, RBM, BoltzmannMachine, read_alignment, sequence_weights
+from boltzkit import DBN, RBM, BoltzmannMachine, plots, read_alignment, sequence_weights
 
 QUICK = {"n_updates": 60, "l2": 0.01, "random_state": 0}
 AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
@@ -34,6 +34,7 @@ def test_mutants_are_changes_of_energy_under_the_numbers_of_the_focus(potts, tmp
     scores = potts.score_mutants(["A24W", "E28K:I32-", "A24A", "K27A", "A24W:P99A", "A24X"])
     np.testing.assert_allclose(scores, [*energies[0] - energies[1:], 0, *[np.nan] * 3], atol=1e-4)
     assert potts.contacts().loc[0, ["i", "j"]].tolist() == [25, 31]
+    assert plots.contact_map(potts).axes[0].xaxis.get_major_formatter()(3.0) == "28"
     assert {row[3] for row in potts.sample(5, given={"E28": "K"}, n_sweeps=5)} == {"K"}
     for mutant, message in ("C24W", "wild type has A"), ("24W", "no mutant"), ("A24C:A24D", "once"):
         with pytest.raises(ValueError, match=message):

@@ -145,7 +145,7 @@ def _about_samples(model: Any, X: Any, weights: Any) -> Iterator[str]:
                 yield _picture(
                     f"Logo of the {name}",
                     "Taller letters are more conserved.",
-                    sequences.sequence_logo(rows),
+                    sequences.sequence_logo(rows, sequences.known_numbers(model)),
                 )
     elif _is_images(model):
         yield _picture(

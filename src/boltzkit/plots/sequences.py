@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.patches import PathPatch
 from matplotlib.textpath import TextPath
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 
 from ..tables.containers import as_table
@@ -17,8 +19,23 @@ _SITES_A_ROW, _MOST_SITES = 60, 600
 _LEAST_BITS = 0.01
 
 
-def sequence_logo(sequences: Any) -> Figure:
-    """Letters as tall as their share of each site's information, for the first 600 sites."""
+def _label_sites(numbers: list[int] | None, *axes: Axis) -> None:
+    """Show residue numbers where they are known, and else positions from 0."""
+    labels: dict[float, str] = {site: str(number) for site, number in enumerate(numbers or ())}
+    for axis in axes if labels else ():
+        axis.set_major_locator(MaxNLocator(integer=True))
+        axis.set_major_formatter(lambda site, _: labels.get(site, ""))
+
+
+def known_numbers(model: Any) -> list[int] | None:
+    return model.residue_numbers_ if getattr(model, "focus_", None) else None
+
+
+def sequence_logo(sequences: Any, numbers: list[int] | None = None) -> Figure:
+    """Letters as tall as their share of each site's information, for the first 600 sites.
+
+    `numbers` label the sites, such as a model's `residue_numbers_`.
+    """
     letters = np.asarray(as_table(sequences))[:, :_MOST_SITES].astype(str)
     alphabet = [letter for letter in np.unique(letters) if letter.strip(" -")]
     shares = np.array([(letters == letter).mean(0) for letter in alphabet]).reshape(
@@ -53,6 +70,7 @@ def sequence_logo(sequences: Any) -> Figure:
                 )
             base += height
     axes[-1].set_xlabel("site")
+    _label_sites(numbers, *(one.xaxis for one in axes))
     return figure
 
 
@@ -68,6 +86,7 @@ def coupling_map(model: Any) -> Figure:
         names = [literal(name, 16) for name in model.column_types_]
         axes.set_xticks(range(len(names)), names, rotation=90)
         axes.set_yticks(range(len(names)), names)
+    _label_sites(known_numbers(model), axes.xaxis, axes.yaxis)
     return figure
 
 
@@ -89,5 +108,6 @@ def contact_map(
         axes.scatter(i[~true], j[~true], 14, MODEL_COLOUR, marker="x", label="false")
     edge = len(scores) - 0.5
     axes.set(xlim=(-0.5, edge), ylim=(edge, -0.5), xlabel="site", ylabel="site", aspect=1)
+    _label_sites(known_numbers(model), axes.xaxis, axes.yaxis)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure

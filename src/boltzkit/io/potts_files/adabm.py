@@ -33,7 +33,7 @@ def encode(potts: Potts) -> bytes:
 def _table(text: str, tag: str, order: int) -> pd.DataFrame:
     """Return lines of `order` sites and as many letters, with a column for each word."""
     keys = dict.fromkeys(range(1, order + 1), "int32")
-    keys |= dict.fromkeys(range(order + 1, 2 * order + 1), "category")
+    keys |= dict.fromkeys(range(order + 1, 2 * order + 1), "object")
     types = {0: "category", **keys, 2 * order + 1: "float32"}
     with parsing("adabmDCA parameter"):
         table = pd.read_csv(
@@ -68,7 +68,7 @@ def decode(text: str) -> Potts:
             "States must be single letters, and couplings join two sites. Correct them."
         )
     check_size(n_sites * len(letters), n_sites * len(letters))
-    a, b, c = (x.cat.set_categories(tokens).cat.codes for x in (J[3], J[4], h[2]))
+    a, b, c = (pd.Index(tokens).get_indexer(x) for x in (J[3], J[4], h[2]))
     fields = np.zeros((n_sites, len(letters)), np.float32)
     couplings = np.zeros(fields.shape * 2, np.float32)
     fields[h[1], c], couplings[J[1], a, J[2], b] = h[3], J[5]
