@@ -32,10 +32,7 @@ def _why_no_kernels(tensor: Tensor, layouts: tuple[Layout | None, ...]) -> str:
         return "the kernels work in float32"
     if tensor.requires_grad:
         return "the kernels are not differentiable"
-    for layout in layouts:
-        if layout is None:
-            return "a unit type has no kernels"
-    return ""
+    return "a unit type has no kernels" if None in layouts else ""
 
 
 def _why_no_triton(device: torch.device, layout: Layout) -> str:

@@ -169,9 +169,9 @@ class Layer:
     @cached_property
     def layout(self) -> Layout | None:
         """It is None if some type has no kernels."""
-        blocks = [(x.block.kernel_code, x.units.start, x.units.stop) for x in self.spans]
-        if any(code is None for code, _, _ in blocks):
+        if any(block.kernel_code is None for block in self.blocks):
             return None
+        blocks = [(block.kernel_code, units.start, units.stop) for block, units, _ in self.spans]
         return Layout(np.array(blocks, np.int64), self.starts)
 
     @cached_property
@@ -211,8 +211,10 @@ class Layer:
         """Sum the log base measure over each row's known units."""
         total = rows.new_zeros(rows.shape[:-1])
         for block, units, _ in self._with_base:
-            own = rows[..., units]
-            total = total + torch.where(own.isnan(), 0, block.log_base(own.nan_to_num())).sum(-1)
+            terms = block.log_base(rows[..., units].nan_to_num())
+            if type(block).log_base is not Quadratic.log_base:  # That one is 0 at a filled gap.
+                terms = torch.where(rows[..., units].isnan(), 0, terms)
+            total = total + terms.sum(-1)
         return total
 
     def log_weight(self, rows: Tensor, field: Tensor) -> Tensor:

@@ -9,17 +9,8 @@ from numba.core.base import BaseContext as Context
 from numba.core.types import Type
 from numba.core.typing import Signature
 
-from .simd import (
-    LANES,
-    Definition,
-    Values,
-    address_of,
-    broadcast,
-    emit_load,
-    emit_store,
-    intrinsic,
-    is_floats,
-)
+from . import simd
+from .simd import LANES, Definition, Values, broadcast, emit_load, emit_store, intrinsic, is_floats
 
 _FEATURES = numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()  # type: ignore[attr-defined]
 HAS_AVX512 = "+avx512f" in _FEATURES
@@ -39,7 +30,7 @@ def _named(
     """Return the arguments, with a pointer in the place of each array and its offset."""
     is_array = [is_floats(argument) for argument in signature.args]
     return [
-        address_of(context, builder, signature, values, i) if is_array[i] else value
+        simd.address_of(context, builder, signature, values, i) if is_array[i] else value
         for i, value in enumerate(values)
         if i == 0 or not is_array[i - 1]
     ]

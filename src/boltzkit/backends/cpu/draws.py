@@ -1,23 +1,10 @@
 """Draws from each kind of unit, given its field."""
 
 from ..layout import Array
+from . import simd
 from .functions import Floats, exp, log, mills_ratio, normal_density, normal_quantile
 from .launch import inline, routine
-from .simd import (
-    LANES,
-    bits,
-    count_bits,
-    largest,
-    last,
-    leading,
-    load,
-    magnitude,
-    running_sum,
-    splat,
-    sqrt,
-    store,
-    where,
-)
+from .simd import LANES, leading, load, magnitude, splat, sqrt, store, where
 
 _NEVER = -1e30
 
@@ -70,7 +57,7 @@ def peak(values: Array, size: int) -> float:
     for j in range(0, size, LANES):
         x = where(leading(size - j), load(values, j, LANES), _NEVER)
         top = where(top < x, x, top)
-    return largest(top)
+    return simd.largest(top)
 
 
 @inline
@@ -82,9 +69,9 @@ def cumulate(logits: Array, size: int, top: float, scale: float, out: Array) -> 
     sums = splat(0)
     for j in range(0, size, LANES):
         odds = where(leading(size - j), exp(scale * (load(logits, j, LANES) - top)), 0)
-        sums = running_sum(odds) + last(sums)
+        sums = simd.running_sum(odds) + simd.last(sums)
         store(out, j, LANES, sums)
-    return last(sums)
+    return simd.last(sums)
 
 
 @inline
@@ -92,7 +79,7 @@ def pick(sums: Array, size: int, target: float) -> int:
     """Return the first category whose running sum reaches `target`."""
     below = 0
     for j in range(0, size, LANES):
-        below += count_bits(bits(load(sums, j, LANES) < target))
+        below += simd.count_bits(simd.bits(load(sums, j, LANES) < target))
     return min(below, size - 1)
 
 

@@ -25,12 +25,14 @@ _STEP = np.uint64(STEP)
 
 
 class _State(NamedTuple):
+    layout: Layout
+    by_row: Events
+    by_column: Events
     weights: Array
     bias: Array
     offsets: Array  # the running means about which steps are centred
     chains: Array
     counters: Array
-    layout: Layout
     visible: Array  # the batch's rows, then the chains'
     signed_means: Array  # the hidden means of those rows over their count, negative for chains
     visible_direction: Array  # of the biases
@@ -44,8 +46,6 @@ class _State(NamedTuple):
     hidden_offsets: Array
     absorbed: Array  # what the hidden biases give up for the task's weights
     gradient: Array  # of the weights, for a group of units
-    by_row: Events
-    by_column: Events
 
 
 @inline
@@ -160,11 +160,12 @@ def _finish(state: _State, n_sweeps: int, rate: float) -> None:
 
 @Kernel
 def _run_phases(
-    task: int, _: int, first: int, end: int, arrays: tuple, data: Array, n_sweeps: int,
+    task: int, _: int, first: int, end: int, parts: tuple, data: Array, n_sweeps: int,
     rate: float, l1: float, l2: float, offset_rate: float, is_centred: bool,
 ) -> None:  # fmt: skip
     """Run some phases of an update. Each sweep has two, and then come two that learn."""
-    state = _State(*arrays)
+    layout, by_row, by_column, arrays = parts
+    state = _State(Layout(*layout), Events(*by_row), Events(*by_column), *arrays)
     units_a_task = state.up.shape[2]
     low, high = task * units_a_task, min(len(state.weights), (task + 1) * units_a_task)
     for phase in range(first, end):
@@ -197,8 +198,11 @@ class Driver:
         units_a_task = -(-n_visible // (n_tasks * LANES)) * LANES
         n_tasks = -(-n_visible // units_a_task)
         n_tiles, group = -(-n_hidden // TILE), units_at_once(n_hidden)
-        state = _State(
-            weights, bias, offsets, chains, counters, plain_layout(n_visible + n_hidden),
+        layout, by_row, by_column, *arrays = _State(
+            plain_layout(n_visible + n_hidden),
+            empty_events(n_tasks, n_rows, n_rows * max(units_a_task, n_hidden)),
+            empty_events(n_tasks, group + 1, n_rows * group),
+            weights, bias, offsets, chains, counters,
             visible=_zeros(n_rows, n_visible), signed_means=_zeros(n_tiles, n_rows, TILE),
             visible_direction=_zeros(n_visible), zeros=_zeros(n_hidden),
             up=_zeros(n_tasks, n_tiles, units_a_task, TILE),
@@ -209,17 +213,16 @@ class Driver:
             hidden_direction=_zeros(n_tasks, n_tiles * TILE),
             hidden_offsets=_zeros(n_tasks, n_tiles * TILE),
             absorbed=_zeros(n_tasks, n_tiles * TILE), gradient=_zeros(n_tasks, group, n_hidden),
-            by_row=empty_events(n_tasks, n_rows, n_rows * max(units_a_task, n_hidden)),
-            by_column=empty_events(n_tasks, group + 1, n_rows * group),
         )  # fmt: skip
-        # Numba recognises a plain tuple sooner than a named one.
-        self.n_data, self._n_tasks, self._arrays = n_data, n_tasks, tuple(state)
+        # Numba recognises plain tuples sooner than named ones.
+        self._parts = tuple(layout), tuple(by_row), tuple(by_column), tuple(arrays)
+        self.n_data, self._n_tasks = n_data, n_tasks
 
     def update(
         self, data: Array, n_sweeps: int,
         rate: float, l1: float, l2: float, offset_rate: float, is_centred: bool,
     ) -> None:  # fmt: skip
-        arguments = self._arrays, data, n_sweeps, rate, l1, l2, offset_rate, is_centred
+        arguments = self._parts, data, n_sweeps, rate, l1, l2, offset_rate, is_centred
         n_phases = 2 * n_sweeps + 2
         n_shared = 0 if self._n_tasks == 1 else n_phases - 1
         for phase in range(n_shared):  # Threads must meet after every phase.

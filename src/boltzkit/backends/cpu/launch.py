@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, Concatenate, Generic, ParamSpec
+from typing import Concatenate, Generic, ParamSpec
 
 import numba
 import numpy as np
@@ -17,9 +17,8 @@ from .threads import call_self_in_parallel, compiled_loop, prefer_layer
 P = ParamSpec("P")
 
 # Kernels allocate nothing, so they need no reference counts: threads would contend for those.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "_nrt": False}
-_OPTIONS["no_cfunc_wrapper"] = True
-_INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_OPTIONS: dict = {"error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+_INTERNAL: dict = _OPTIONS | {"no_cpython_wrapper": True}
 
 # Numba would compile a function once more for a literal 0 or True, or for None in an array's place.
 ZERO, TRUE, FALSE = np.int64(0), np.bool_(True), np.bool_(False)

@@ -49,5 +49,5 @@ def uniform(counters: Array, width: int) -> Array:
 @Kernel
 def mix(task: int, n_tasks: int, words: Array) -> None:
     """Hash each word in place by SplitMix64."""
-    for i in range(len(words)):
+    for i in range(*share(task, n_tasks, len(words))):
         words[i] = key_at(words[i], 0)

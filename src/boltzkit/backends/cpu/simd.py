@@ -114,23 +114,21 @@ def _running_sum(builder: IRBuilder, vector: Value) -> Value:
     return vector
 
 
-def _swapped(builder: IRBuilder, vector: Value, shift: int) -> Value:
-    return builder.shuffle_vector(vector, vector, _INDICES([i ^ shift for i in range(LANES)]))
-
-
-def _largest(builder: IRBuilder, vector: Value) -> Value:
+def _reduce(builder: IRBuilder, vector: Value, join: Callable[[Value, Value], Value]) -> Value:
     for shift in (8, 4, 2, 1):
-        other = _swapped(builder, vector, shift)
-        vector = builder.select(builder.fcmp_ordered("<", vector, other), other, vector)
+        partners = _INDICES([lane ^ shift for lane in range(LANES)])
+        vector = join(vector, builder.shuffle_vector(vector, vector, partners))
     return builder.extract_element(vector, _INT(0))
+
+
+def _largest(b: IRBuilder, vector: Value) -> Value:
+    return _reduce(b, vector, lambda x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
 
 
 def _wide_total(builder: IRBuilder, vector: Value) -> Value:
     """Sum the lanes in float64."""
     wide = builder.fpext(vector, ir.VectorType(ir.DoubleType(), LANES))
-    for shift in (8, 4, 2, 1):
-        wide = builder.fadd(wide, _swapped(builder, wide, shift))
-    return builder.extract_element(wide, _INT(0))
+    return _reduce(builder, wide, builder.fadd)
 
 
 def _leading_lanes(builder: IRBuilder, count: Value) -> Value:

@@ -43,9 +43,8 @@ def scaled_step(
 
     Tasks share each stretch between `edges`, as they shared the product that wrote it.
     """
-    counter = count.numpy()
+    counter, target = count.numpy(), out.numpy().ravel()
     counter[()] = counter.item() + 1
-    target = out.numpy().ravel()
     moving = NO_VECTOR if velocity is None else velocity.numpy().ravel()
     _scale(
         count_tasks(8 * target.size, target.size), direction.numpy().ravel(), counter.item(),

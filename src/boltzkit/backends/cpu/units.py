@@ -38,18 +38,6 @@ def _store_odds(field: Array, at: int, size: int, out: Array) -> tuple[float, fl
     return top, wide_total(sums)
 
 
-@inline
-def _of_category(
-    field: Array, at: int, size: int, u: Array, unit: int, out: Array, work: Array
-) -> None:
-    if len(u):
-        out[unit] = draws.category(field, field, at, size, np.float32(1), u[unit], work)
-        return
-    scale = 1 / _store_odds(field, at, size, work)[1]
-    for j in range(0, size, LANES):
-        store(out, at + j, size - j, load(work, j, LANES) * scale)
-
-
 @routine
 def means_or_draws(
     layout: Layout, fields: Array, precision: Array, u: Array, out: Array,
@@ -65,10 +53,16 @@ def means_or_draws(
             high, last = (end - begin) * stride, begin + 1  # All rows are taken as one.
         for row in range(begin, last):
             if kind == CATEGORICAL:
-                field, own = fields[row if stride else 0], u[row] if len(u) else work[:0]
+                field = fields[row if stride else 0]
                 for unit in range(low, high):
-                    at = starts[unit]
-                    _of_category(field, at, starts[unit + 1] - at, own, unit, out[row], work)
+                    at, size = starts[unit], starts[unit + 1] - starts[unit]
+                    if len(u):
+                        own = u[row, unit]
+                        out[row, unit] = draws.category(field, field, at, size, one, own, work)
+                        continue
+                    _, total = _store_odds(field, at, size, work)
+                    for j in range(0, size, LANES):
+                        store(out[row], at + j, size - j, load(work, j, LANES) * (1 / total))
                 continue
             for unit in range(low, high, LANES):
                 at, left = shift + unit, high - unit
