@@ -71,7 +71,7 @@ def test_ranks_agree_with_each_other_and_with_one_process(launch):
     first, second = (list(np.load(f"rank{rank}.npz").values()) for rank in (0, 1))
     np.testing.assert_array_equal(first[0], second[0])
     np.testing.assert_array_equal(first[1], second[1])
-    assert len(first[2]) == 64
+    assert 60 < len(first[2]) <= 64  # half of the chains, less any that sit on a training row
     assert not np.array_equal(first[2], second[2])
     alone = boltzkit.RBM(12, n_updates=500, random_state=0).fit(X[:1400])
     assert boltzkit.load("model").score(X[1400:]) == pytest.approx(alone.score(X[1400:]), abs=0.4)

@@ -1,7 +1,6 @@
 """The part of a fitted model that works on unit states, and knows nothing of users' columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor
@@ -10,9 +9,8 @@ from ..couplings import States
 from ..learning.trained import Trained
 from ..likelihood.marginal import Marginals, Region
 from ..models.machine import has_gaps
+from ..sampling.independent import Draw as Draw
 from ..units import Layer
-
-Draw = Callable[[Tensor], Tensor]  # from random streams to states that begin with the visible units
 
 
 class VisibleMeans(NamedTuple):

@@ -11,6 +11,7 @@ from ..backends import random
 from ..couplings import States
 from ..likelihood.estimate import Estimate, normalised
 from ..likelihood.marginal import N_DRAWS, Marginals, Region
+from ..likelihood.partition import at_least
 from ..models.machine import has_gaps
 from ..tables import unseen
 from ..tables.order import check_weights
@@ -71,11 +72,13 @@ def unnormalised(model: Fitted[Law], X: Any) -> Scores:
 
 
 def of_each_row(model: Fitted[Law], X: Any) -> np.ndarray:
+    model.body.top.check_is_density()
     values = unnormalised(model, X).values
     return np.subtract(values, model.body.top.log_partition().value, out=values)
 
 
 def mean(model: Fitted[Law], X: Any, sample_weight: Any) -> Estimate:
+    model.body.top.check_is_density()
     values, variances, is_bound = unnormalised(model, X)
     weights, error = check_weights(sample_weight, len(values)), 0.0
     if variances is not None:
@@ -84,4 +87,7 @@ def mean(model: Fitted[Law], X: Any, sample_weight: Any) -> Estimate:
         # The rows' noise averages out, but what each falls short by does not.
         error = math.hypot(math.sqrt(shares**2 @ variances), shares @ variances / 2)
     value = float(np.average(values, weights=weights))
-    return normalised(value, error, model.body.top.log_partition(), is_bound)
+    log_z = model.body.top.log_partition()
+    if log_z.kind == "annealed" and variances is None and model.schema.layer.is_discrete:
+        log_z = at_least(log_z, float(values.max()))  # No row has a probability above 1.
+    return normalised(value, error, log_z, is_bound)

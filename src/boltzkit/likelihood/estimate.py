@@ -12,11 +12,12 @@ class Estimate:
     """A log-likelihood or a log partition function, in nats.
 
     Attributes:
-        value: The less flattering of `forward` and `reverse`.
-        stderr: The Monte Carlo error of log Z, and of whatever was sampled for each row. It
-            leaves out the spread between rows.
+        value: The least flattering of `forward`, `reverse` and any bound that is known.
+        stderr: The Monte Carlo error of log Z, with any gap between its two runs, and of whatever
+            was sampled for each row. It leaves out the spread between rows.
         kind: `"exact"`, `"annealed"`, or `"bound"` for a lower bound on the likelihood.
-        reliable: False if the two runs disagree, or if a few chains carry either one.
+        reliable: False if the two runs disagree, if a few chains carry either one, or if the search
+            for modes shows that they have missed some.
         forward: The figure from annealing towards the model.
         reverse: The figure from annealing away from it.
     """

@@ -1,6 +1,7 @@
 """log Z: by enumeration where a layer is small, else annealed forward and in reverse."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from ..sampling import gibbs
 from ..sampling.annealing import anneal
 from ..sampling.enumeration import MOST_STATES, enumerate_machine
 from ..sampling.jumps import equilibrate
+from ..sampling.landscape import Landscape, Part, Split
 from .estimate import Estimate
 
 N_CHAINS = 256
@@ -23,9 +25,7 @@ _TARGET_ERROR, _HOPELESS_ERROR, _EXTRA_RUNS = 0.06, 0.6, 3
 _MOST_PRODUCTS = 10_000 * 2**19  # steps times weights
 FEWEST_EFFECTIVE_CHAINS = 16
 _LEAST_USE = 0.004
-# Reverse runs never start from perfect samples, so a gap of some nats is allowed: more in a
-# large machine, whose log-likelihoods are large too.
-_GAP_A_UNIT, _LEAST_GAP, _MOST_GAP = 0.001, 0.25, 1.0
+_HARMLESS_GAP = 0.25  # nats between the two runs, or between an estimate and a bound above it
 
 
 class _Run(NamedTuple):
@@ -42,8 +42,9 @@ def _summarise(log_weights: Tensor) -> _Run:
 
 
 def _run_both_ways(
-    machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int
-) -> tuple[Tensor, Mixture]:
+    machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int,
+    n_found: int = 0,
+) -> tuple[Tensor, Mixture]:  # fmt: skip
     """Log-weights as [direction, chain], and the base with shares that suit a next run better.
 
     Near the base a chain cannot change its component. A component that the machine has little
@@ -55,7 +56,10 @@ def _run_both_ways(
         for half in counters.chunk(2)
     )
     if starts is not None:
-        back = gibbs.init(machine, starts[torch.arange(n_chains) % len(starts)], back.counters)
+        # The given starts do not know of the last `n_found` components, so draws stand for those.
+        is_found = base.log_joint(back.states).argmax(1, keepdim=True) >= len(base) - n_found
+        given = gibbs.init(machine, starts[torch.arange(n_chains) % len(starts)], back.counters)
+        back.states = torch.where(is_found, back.states, given.states)
     equilibrate(machine, base, back, max(200, n_steps // 8))
     left_from = base.log_joint(out.states).softmax(1)
     forward = anneal(machine, base, out, n_steps)
@@ -68,13 +72,14 @@ def _run_both_ways(
     return torch.stack([forward, reverse]), replace(base, log_shares=log_shares)
 
 
-def _estimate(machine: Machine, log_weights: Tensor) -> Estimate:
+def _estimate(log_weights: Tensor) -> Estimate:
     forward, reverse = map(_summarise, log_weights)
     high, low = forward.log_mean, -reverse.log_mean
-    harmless = min(_MOST_GAP, max(_LEAST_GAP, _GAP_A_UNIT * machine.units.size))
-    agree = abs(high - low) <= max(harmless, 3 * math.hypot(forward.stderr, reverse.stderr))
+    gap, noise = abs(high - low), math.hypot(forward.stderr, reverse.stderr)
     enough = min(forward.effective_chains, reverse.effective_chains) >= FEWEST_EFFECTIVE_CHAINS
-    stderr = max(forward.stderr, reverse.stderr)
+    # What the noise does not explain of the gap is a bias of one run, and either may have it.
+    stderr = math.hypot(max(forward.stderr, reverse.stderr), max(0, gap - noise) / 2)
+    agree = gap <= max(_HARMLESS_GAP, 3 * noise)
     return Estimate(max(high, low), stderr, "annealed", agree and enough, high, low)
 
 
@@ -90,7 +95,7 @@ def annealed(
     machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int
 ) -> Estimate:
     """`starts` are first-layer states that cover the machine's modes."""
-    return _estimate(machine, _run_both_ways(machine, base, starts, seed, n_steps, n_chains)[0])
+    return _estimate(_run_both_ways(machine, base, starts, seed, n_steps, n_chains)[0])
 
 
 def _is_settled(estimate: Estimate) -> bool:
@@ -99,31 +104,62 @@ def _is_settled(estimate: Estimate) -> bool:
 
 
 def annealed_until_settled(
-    machine: Machine, base: Mixture, starts: Tensor | None, seed: int
+    machine: Machine, landscape: Landscape, starts: Tensor | None, seed: int
 ) -> Estimate:
     """Longer runs while the error is large, and then more chains while a few carry the result."""
-    n_steps = _FIRST_STEPS
+    base, n_steps = landscape.mixture, _FIRST_STEPS
     most = min(_MOST_STEPS, max(4 * n_steps, _MOST_PRODUCTS // machine.weights.numel()))
-    for pilot in ("first", "second"):
-        _, base = _run_both_ways(
-            machine, base, starts, random.derive(seed, pilot), n_steps // 4, N_CHAINS
+
+    def run(own_seed: int, length: int) -> Tensor:
+        nonlocal base
+        log_weights, base = _run_both_ways(
+            machine, base, starts, own_seed, length, N_CHAINS, landscape.n_found
         )
-    while True:
-        log_weights, base = _run_both_ways(machine, base, starts, seed, n_steps, N_CHAINS)
-        estimate = _estimate(machine, log_weights)
-        if _is_settled(estimate):
-            return estimate
-        if n_steps == most:
-            break
+        return log_weights
+
+    for pilot in ("first", "second"):
+        run(random.derive(seed, pilot), n_steps // 4)
+    while (
+        not _is_settled(estimate := _estimate(log_weights := run(seed, n_steps))) and n_steps < most
+    ):
         # The variance falls as 1 / steps, once it is small.
         n_steps = min(most, n_steps * (4 if estimate.stderr < 2 * _TARGET_ERROR else 16))
     for extra in range(_EXTRA_RUNS):
-        fewest = min(_summarise(run).effective_chains for run in log_weights)
-        if fewest >= FEWEST_EFFECTIVE_CHAINS or estimate.stderr > _HOPELESS_ERROR:
+        runs = list(map(_summarise, log_weights))
+        is_hopeless = max(x.stderr for x in runs) > _HOPELESS_ERROR
+        if is_hopeless or min(x.effective_chains for x in runs) >= FEWEST_EFFECTIVE_CHAINS:
             break
-        more, base = _run_both_ways(
-            machine, base, starts, random.derive(seed, extra), n_steps, N_CHAINS
-        )
-        log_weights = torch.cat([log_weights, more], 1)
-        estimate = _estimate(machine, log_weights)
-    return estimate
+        log_weights = torch.cat([log_weights, run(random.derive(seed, extra), n_steps)], 1)
+    estimate = _estimate(log_weights)
+    estimate = replace(estimate, reliable=estimate.reliable and landscape.is_complete)
+    return at_least(estimate, landscape.lower_bound)
+
+
+def at_least(log_z: Estimate, bound: float) -> Estimate:
+    """No estimate may lie under a known bound. One that did so clearly has missed a mode."""
+    if (shortfall := bound - log_z.value) <= 0:
+        return log_z
+    is_reliable = log_z.reliable and shortfall <= max(_HARMLESS_GAP, 3 * log_z.stderr)
+    return replace(log_z, value=bound, stderr=max(log_z.stderr, shortfall), reliable=is_reliable)
+
+
+def of_split(split: Split, find_starts: Callable[[], Tensor | None], seed: int) -> Estimate:
+    """The sum over independent parts. `find_starts` gives states of the whole first layer."""
+
+    def of_part(number: int, part: Part) -> Estimate:
+        if (known := exact(part.machine)) is not None:
+            return known
+        starts, own_seed = find_starts(), random.derive(seed, number) if number else seed
+        starts = None if starts is None else starts[:, part.units[split.machine.span(0)]]
+        return annealed_until_settled(part.machine, part.landscape, starts, own_seed)
+
+    each = [of_part(number, part) for number, part in enumerate(split.parts)]
+    lone = float(split.machine.units.log_normaliser(split.bias.double())[split.lone].sum())
+    return Estimate(
+        value=lone + sum(x.value for x in each),
+        stderr=math.hypot(*(x.stderr for x in each)),
+        kind="annealed" if any(x.kind == "annealed" for x in each) else "exact",
+        reliable=all(x.reliable for x in each),
+        forward=lone + sum(x.forward for x in each),
+        reverse=lone + sum(x.reverse for x in each),
+    )

@@ -5,8 +5,9 @@ row's content, so a row's result is the same in any batch.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,10 +18,12 @@ from ..models.mixture import Mixture
 from . import gibbs
 from .enumeration import completions
 from .gibbs import Chains
-from .jumps import equilibrate, start_in_mixture
+from .jumps import equilibrate, jump, start_in_mixture
+from .landscape import Part
 
 N_CHAINS, N_LOOKS = 4, 16  # chains for each row, and how often each is read
 _BURN_IN, _SWEEPS_A_LOOK, _BURN_IN_FOR_DRAWS = 40, 3, 200
+_JUMPS_IN_PARTS = 8
 _MOST_COMPLETIONS, _MOST_PRODUCTS = 2**10, 2**24
 _CELLS_AT_ONCE = 2**21
 
@@ -30,13 +33,30 @@ def group_logsumexp(values: Tensor, owner: Tensor, n_groups: int) -> Tensor:
     return top + values.new_zeros(n_groups).index_add_(0, owner, (values - top[owner]).exp()).log()
 
 
+class Maps(NamedTuple):
+    """Where chains start and jump to. `parts` have modes that sweeps alone would not weigh."""
+
+    mixture: Mixture
+    parts: Sequence[Part] = ()
+
+    def jump_in_parts(self, chains: Chains) -> None:
+        assert chains.free is not None
+        for part in self.parts:
+            own = Chains(chains.states[:, part.units], chains.counters, chains.free[:, part.units])
+            jump(part.machine, part.landscape.mixture, own)
+            chains.states[:, part.units] = own.states
+
+
 @dataclass(eq=False)
 class Conditional:
     """Rows are states of the first layer, with NaN in the cells to infer."""
 
     machine: Machine
-    find_base: Callable[[], Mixture]
+    find_maps: Callable[[], Maps]
     seed: int
+
+    def find_base(self) -> Mixture:
+        return self.find_maps().mixture
 
     def parts(self, rows: Tensor, copies: int = 1) -> Iterator[tuple[Tensor, bool]]:
         """Groups of row numbers that fit in memory, and whether each can be enumerated.
@@ -70,14 +90,18 @@ class Conditional:
     def _chains(self, rows: Tensor, counters: Tensor, each: int, n_sweeps: int) -> Chains:
         counters = random.split(counters, each)
         rows = pad_missing(rows, self.machine.units.size).repeat_interleave(each, 0)
-        chains = start_in_mixture(self.find_base(), rows, counters)
-        equilibrate(self.machine, self.find_base(), chains, n_sweeps)
+        maps = self.find_maps()
+        chains = start_in_mixture(maps.mixture, rows, counters)
+        for _ in range(_JUMPS_IN_PARTS):
+            maps.jump_in_parts(chains)
+        equilibrate(self.machine, maps.mixture, chains, n_sweeps)
         return chains
 
     def fields(self, rows: Tensor, side: int, n_looks: int = N_LOOKS) -> Iterator[Tensor]:
         """Draws of the field on one layer, with `N_CHAINS` rows for each given row."""
         chains = self._chains(rows, random.streams_of_rows(self.seed, rows), N_CHAINS, _BURN_IN)
         for _ in range(n_looks):
+            self.find_maps().jump_in_parts(chains)
             yield gibbs.step(self.machine, chains, _SWEEPS_A_LOOK, first_side=1 - side).field
 
     def looks(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..backends import random
-from ..models.machine import Machine, pad_missing
+from ..models.machine import Machine
 from ..units import Layer
 
 MOST_STATES = 2**20
@@ -45,15 +45,12 @@ class Enumeration:
     machine: Machine
     side: int
     n_states: int
-    clamps: Tensor  # one row of all units, NaN where free
-
-    def __post_init__(self) -> None:
-        other = self.clamps[:, self.machine.span(1 - self.side)]
-        self._other = None if other.isnan().all() else other
 
     def _states(self, numbers: Tensor) -> Tensor:
-        clamps = self.clamps[:, self.machine.span(self.side)]
-        return fill_by_number(self.machine.layers[self.side], clamps, numbers)
+        layer = self.machine.layers[self.side]
+        return fill_by_number(
+            layer, self.machine.bias.new_full((1, layer.size), torch.nan), numbers
+        )
 
     def chunks(self) -> Iterator[Tensor]:
         size = max(1, _CELLS_AT_ONCE // self.machine.units.width)
@@ -63,8 +60,7 @@ class Enumeration:
 
     def log_marginals(self) -> Tensor:
         """Unnormalised, in the order of `chunks`."""
-        marginal = self.machine.log_marginal
-        return torch.cat([marginal(x, self.side, self._other) for x in self.chunks()])
+        return torch.cat([self.machine.log_marginal(x, self.side) for x in self.chunks()])
 
     def cumulative(self) -> Tensor:
         return self.log_marginals().softmax(0).cumsum(0)
@@ -76,22 +72,14 @@ class Enumeration:
         states = self._states(torch.searchsorted(cumulative, u).clamp_(max=self.n_states - 1))
         if self.side == 0:
             return states
-        machine, clamps = self.machine, self.clamps[:, self.machine.span(0)]
-        u = random.uniform(counters, clamps.shape[1])
-        return torch.where(clamps.isnan(), machine.draw(0, machine.field(1, states), u), clamps)
+        u = random.uniform(counters, self.machine.layers[0].size)
+        return self.machine.draw(0, self.machine.field(1, states), u)
 
 
-def enumerate_machine(
-    machine: Machine, given: Tensor | None = None, most: int = MOST_STATES
-) -> Enumeration | None:
-    """The cheaper layer's enumeration, with the leading units `given`; None if too large."""
-    given = machine.bias.new_empty(1, 0) if given is None else given.to(machine.bias.dtype)
-    clamps = pad_missing(given, machine.units.size)
-    log_count, side = min(
-        (float(layer.log_count(clamps[0, machine.span(side)].isnan())), side)
-        for side, layer in enumerate(machine.layers)
-    )
+def enumerate_machine(machine: Machine, most: int = MOST_STATES) -> Enumeration | None:
+    """The enumeration of the layer with fewer states; None if even that has too many."""
+    log_count, side = min((float(x.log_count()), side) for side, x in enumerate(machine.layers))
     limit = min(most, _MOST_CELLS / machine.layers[machine.opposite(side)].width)
     if log_count > math.log(limit) + 1e-9:
         return None
-    return Enumeration(machine, side, round(math.exp(log_count)), clamps)
+    return Enumeration(machine, side, round(math.exp(log_count)))

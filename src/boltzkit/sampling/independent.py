@@ -1,73 +1,141 @@
 """Independent samples, with the right weight on each mode.
 
-Small machines are sampled exactly. In the others each sample has a chain of its own, which
-starts in the mixture, anneals to the machine, and ends with sweeps and jumps.
+A small part of a machine is sampled exactly. In any other, each sample has a chain of its own,
+which starts in the landscape's mixture, anneals to the machine, and ends with sweeps and jumps.
 """
 
+import math
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..backends import random
-from ..models.machine import Machine, pad_missing
+from ..models.machine import Machine
 from ..models.mixture import Mixture
 from .annealing import anneal
 from .enumeration import enumerate_machine
 from .gibbs import Chains
 from .jumps import equilibrate
+from .landscape import Landscape, Part, Pilot, Split
+
+Draw = Callable[[Tensor], Tensor]  # from random streams to states of the first layer
 
 _MOST_EXACT_STATES = 2**16
 _PILOT_CHAINS = 512
+_LENGTHENINGS = 1, 4, 16  # times the sweeps that were asked for
+_MOST_RUNS, _MOST_WORK = 8, 32  # annealing runs to choose a sample from; and runs times lengthening
+_EVEN, _CHOOSABLE = 0.25, 1.5  # variances of log-weights: one run will do; a few runs will do
+_CHEAP_WEIGHTS = 2**16  # A larger machine works longer only on evidence of a bias.
+_N_DIRECTIONS, _FORGOTTEN = 16, 0.3  # principal components; and a correlation with the past
+_HARMLESS_BIAS, _SURE = 0.2, 4  # in deviations, which is 0.1 of an even share; standard errors
 
 
-def _start(base: Mixture, logits: Tensor, clamps: Tensor, counters: Tensor) -> Chains:
-    drawn, free = base.draw(logits.expand(len(counters), -1), counters), clamps.isnan()
-    if free.all():
-        return Chains(drawn, counters)
-    return Chains(torch.where(free, drawn, clamps), counters, free.expand_as(drawn).contiguous())
+class EquilibriumWarning(UserWarning):
+    """Samples may not follow the model's law."""
 
 
-def _mode_corrections(machine: Machine, base: Mixture, clamps: Tensor, n_steps: int) -> Tensor:
-    """The log of the machine's mass near each component over the mixture's, up to a constant.
+def _after_sweeps(
+    machine: Machine, mixture: Mixture, chains: Chains, shares: Tensor, log_weights: Tensor,
+    n_sweeps: int,
+) -> tuple[bool, bool]:  # fmt: skip
+    """Whether annealed chains, once swept, still remember their start and are surely biased.
 
-    A chain keeps to the mode where it starts, so the starting shares must be the machine's.
-    Annealing weights measure them. The figures are shrunk by their noise (empirical Bayes):
-    raw weights of a large machine would put every sample in one component.
+    A chain at equilibrium has forgotten its path, so its state tells nothing of its annealing
+    weight. To first order, their covariance is the bias that the weights would correct.
     """
-    each = max(16, _PILOT_CHAINS // len(base))
-    one_hot = torch.eye(len(base)).to(machine.bias).repeat_interleave(each, 0).log()
-    counters = random.streams(random.derive(0, "pilot"), len(one_hot), device=machine.device)
-    chains = _start(base, one_hot, clamps, counters)
-    log_weights = anneal(machine, base, chains, n_steps).view(len(base), each)
-    measured = log_weights.logsumexp(1)
-    spread = log_weights.var(1).median()
-    # The log of a mean of log-normal weights is never noisier than the log of one of them.
-    noise = torch.minimum(spread.expm1() / each, spread)
-    trust = (1 - 2 * noise / measured.var().clamp(min=1e-12)).clamp(min=0)
-    return (trust * (measured - measured.mean())).float()
 
+    def centred_features() -> Tensor:
+        features = machine.units.features(chains.states).double()
+        return features - shares @ features
 
-def sampler(
-    machine: Machine, find_base: Callable[[], Mixture], given: Tensor, n_sweeps: int
-) -> Callable[[Tensor], Tensor]:
-    """A function from random streams to states of the first layer, with these units given."""
-    small = enumerate_machine(machine, given, _MOST_EXACT_STATES)
-    if small is not None:
-        return partial(small.draw, small.cumulative())
-
-    base, clamps = find_base(), pad_missing(given, machine.units.size)
-    logits = base.log_joint_of_known(clamps)
-    if len(base) > 1:
-        logits = logits + _mode_corrections(machine, base, clamps, n_sweeps - n_sweeps // 2)
-    return partial(_draw, machine, base, logits, clamps, n_sweeps)
+    before = centred_features()
+    equilibrate(machine, mixture, chains, n_sweeps)
+    after = centred_features()
+    _, spreads, directions = torch.linalg.svd(after * shares.sqrt()[:, None], full_matrices=False)
+    whiten = directions[:_N_DIRECTIONS].T / spreads[:_N_DIRECTIONS].clamp(min=1e-3)
+    before, after = before @ whiten, after @ whiten
+    terms = (shares * log_weights)[:, None] * after
+    noise = terms.square().sum(0)
+    squared_bias = (terms.sum(0).square() - noise).sum()
+    is_biased = squared_bias > max(_HARMLESS_BIAS**2, _SURE * math.sqrt(2) * float(noise.norm()))
+    return bool((shares @ (before * after)).max() > _FORGOTTEN), bool(is_biased)
 
 
 def _draw(
-    machine: Machine, base: Mixture, logits: Tensor, clamps: Tensor, n_sweeps: int, counters: Tensor
+    machine: Machine, mixture: Mixture, n_sweeps: int, n_runs: int, counters: Tensor
 ) -> Tensor:
-    chains = _start(base, logits, clamps, counters)
-    anneal(machine, base, chains, n_sweeps - n_sweeps // 2)
-    equilibrate(machine, base, chains, n_sweeps // 2)
-    return chains.states[:, machine.span(0)]
+    """Each sample is one of `n_runs` annealed states, chosen in proportion to their weights."""
+
+    def annealed() -> tuple[Tensor, Tensor]:
+        states = mixture.draw(mixture.log_shares.expand(len(counters), -1), counters)
+        log_weights = anneal(machine, mixture, Chains(states, counters), n_sweeps - n_sweeps // 2)
+        return states, log_weights[:, None]
+
+    states, total = annealed()
+    for _ in range(n_runs - 1):
+        other, log_weights = annealed()
+        total = torch.logaddexp(total, log_weights)
+        states = torch.where(random.uniform(counters, 1).log() < log_weights - total, other, states)
+    equilibrate(machine, mixture, Chains(states, counters), n_sweeps // 2)
+    return states[:, machine.span(0)]
+
+
+def _by_chains(machine: Machine, landscape: Landscape, n_sweeps: int) -> tuple[Draw, bool]:
+    """The least work that a pilot finds to be enough; or else the most, and False."""
+    rough = landscape.mixture
+    each = max(8, _PILOT_CHAINS // len(rough))
+    for factor in _LENGTHENINGS:
+        total = factor * n_sweeps
+        pilot = Pilot.run(machine, rough, each, total - total // 2, factor)
+        # A chain keeps to the mode where it starts, so the starting shares must be the machine's.
+        corrections = pilot.corrections()
+        mixture = replace(rough, log_shares=(rough.log_shares + corrections).log_softmax(0))
+        shares = mixture.log_shares.double().softmax(0).repeat_interleave(each) / each
+        log_weights = (pilot.log_weights - corrections[:, None]).flatten()
+        log_weights = log_weights - shares @ log_weights
+        variance, is_in_doubt = float(shares @ log_weights.square()), False
+        if variance > _EVEN:
+            found = _after_sweeps(machine, mixture, pilot.chains, shares, log_weights, total // 2)
+            remembers, is_biased = found
+            is_in_doubt = remembers and (is_biased or machine.weights.numel() <= _CHEAP_WEIGHTS)
+        n_runs = min(_MOST_RUNS, _MOST_WORK // factor) if is_in_doubt else 1
+        draw = partial(_draw, machine, mixture, total, n_runs)
+        if not is_in_doubt or variance <= _CHOOSABLE * n_runs / _MOST_RUNS:
+            return draw, landscape.is_complete
+    return draw, False
+
+
+def _of_part(part: Part, n_sweeps: int, searches: bool) -> tuple[Draw, bool]:
+    small = enumerate_machine(part.machine, most=_MOST_EXACT_STATES)
+    if small is not None:
+        return partial(small.draw, small.cumulative()), True
+    landscape = part.landscape if searches else Landscape(part.find_base())
+    return _by_chains(part.machine, landscape, n_sweeps)
+
+
+def sampler(split: Split, n_sweeps: int, searches: bool = True) -> Draw:
+    """Unless it `searches` for modes, the chains keep to those of the data."""
+    machine, span = split.machine, split.machine.span(0)
+    draws = [_of_part(part, n_sweeps, searches) for part in split.parts]
+
+    def draw(counters: Tensor) -> Tensor:
+        if not all(is_settled for _, is_settled in draws):
+            warnings.warn(
+                f"The samples may weigh the model's modes wrongly: its chains were not at "
+                f"equilibrium within {_LENGTHENINGS[-1] * n_sweeps:,} sweeps, or it has too many "
+                "modes to map. Raise n_sweeps.", EquilibriumWarning, stacklevel=2,
+            )  # fmt: skip
+        if split.whole is not None:
+            return draws[0][0](counters)
+        u = random.uniform(counters, machine.layers[0].size)
+        lone = machine.draw(0, split.bias[machine.columns(0)].expand(len(u), -1), u)
+        states = torch.where(split.lone[span], lone, split.clamps[:, span])
+        for part, (own, _) in zip(split.parts, draws, strict=True):
+            states[:, part.units[span]] = own(counters)
+        return states
+
+    return draw

@@ -6,9 +6,11 @@ from torch import Tensor
 from ...backends import random
 from ...backends.graphs import Graphs
 from ...models.machine import Machine
-from ...sampling import gibbs, tempering
+from ...models.mixture import Mixture
+from ...sampling import gibbs, modes, tempering
 from ...sampling.enumeration import MOST_STATES, enumerate_machine
 from ...sampling.jumps import jump, near_rows
+from ...sampling.landscape import with_modes
 from .. import ranks
 from ..loop import Measures
 from ..mixture import effort_for, fit_to_rows
@@ -16,6 +18,7 @@ from ..settings import Settings
 from .protocol import Direction, Rule, learned_blocks
 
 _SWEEPS_A_JUMP, _PATIENCE = 5, 20
+_UPDATES_A_SEARCH, _N_VISITED_MODES, _N_VISITS = 400, 4, 4
 _USEFUL_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.01, 0.15
 
 
@@ -131,8 +134,17 @@ class Persistent(Rule):
         moved = jump(self.machine, near_rows(self.machine, self.base, data), self.chains)
         return moved.float().mean()
 
+    def _visit_modes(self, base: Mixture, number: int) -> None:
+        """Offer jumps to the deepest modes. One that no chain is in never gets lowered."""
+        deepest = modes.search(self.machine, base, number).fields[:_N_VISITED_MODES]
+        proposal = with_modes(self.machine, base, deepest)
+        for _ in range(_N_VISITS):
+            jump(self.machine, proposal, self.chains)
+
     def prepare(self, number: int, data: Tensor) -> None:
         sampler = self.settings.sampler
+        if self.base is not None and self.n_rungs == 1 and (number + 1) % _UPDATES_A_SEARCH == 0:
+            self._visit_modes(self.base, number)
         if not isinstance(sampler, str):  # A user's code cannot be part of a CUDA graph.
             sampler.step(self.machine, self.chains, self.settings.n_sweeps)
         elif self.base is not None and self.n_rungs == 1 and self._is_time_to_jump(number):
