@@ -10,6 +10,7 @@ from torch import nn
 from ..fitted import features
 from ..fitted.model import Fitted
 from ..fitted.stacks import FeedForward
+from ..learning.settings import Chosen
 from ..models import network as networks
 from ..recipes import fine_tuning
 from ..tables.order import check_weights
@@ -68,17 +69,15 @@ class DBNAutoencoder(Unrolled):
         *lower, code = super()._activations()
         return [*lower, "linear" if self.hidden == "auto" else code]
 
-    def _layer_choices(self) -> list[dict[str, Any]]:
+    def _layer_choices(self) -> list[Chosen]:
         choices = super()._layer_choices()
-        if self.hidden == "auto" and "activations" in choices[-1]:
-            choices[-1]["activations"] = (choices[-1]["activations"][0], None)
+        if self.hidden == "auto" and isinstance(pair := choices[-1].get("activations"), tuple):
+            choices[-1]["activations"] = pair[0], None
         return choices
 
     def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[FeedForward]:
         stack, settings = self._greedy(source, run)
-        network = networks.with_decoder(
-            self._encoder(stack), [trained.machine for trained in stack]
-        )
+        network = networks.with_decoder(self._encoder(stack), [x.machine for x in stack])
         if self.fine_tune:
             fine_tuning.backpropagate(network, stack[0].machine, self._fine_tuning(), source, run)
         return run.result(source, FeedForward(stack[0], network, len(stack)), settings)

@@ -21,6 +21,7 @@ from ..learning.mixture import N_ROWS
 from ..models import shapes
 from ..models.belief_net import BeliefNet
 from ..recipes import fine_tuning, tuning
+from ..recipes.hidden_layers import activity
 from ..tables.codes import label_numbers
 from ..tables.columns import MOST_STATED_CATEGORIES, plain
 from ..tables.source import Source
@@ -122,7 +123,7 @@ class DBNClassifier(ClassifierMixin, Supervised):
         lower, labels = [x.machine for x in stack], examples.targets[examples.order.typical(N_ROWS)]
         data = layerwise.Labelled(layerwise.lifted(examples, lower, settings), labels, label.width)
         seed, (*_, below, above) = random.derive(run.seed, "top"), self._hidden_layers()
-        make = partial(shapes.restricted, below + label, above, data.means, None, seed)
+        make = partial(shapes.restricted, below + label, above, data.means, None, seed, activity)
         own = {"activations": (None, None), "label_weight": float(self.label_weight)}
         chosen = self._layer_choices()[-1] | own
         top, used = tuning.fit_machine("Top layer", make, chosen, data, run, seed)

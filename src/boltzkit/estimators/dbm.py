@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -12,7 +11,7 @@ from ..fitted.machines import Deep, OneMachine
 from ..fitted.model import Fitted
 from ..learning.learner import MachineLearner
 from ..learning.loop import Learner
-from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Settings
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Chosen, Settings
 from ..learning.trained import Trained
 from ..models import shapes
 from ..models.machine import Machine
@@ -75,7 +74,7 @@ class DBM(Undirected):
         options = LIKELIHOOD_RULES + (RECONSTRUCTION_RULES if self.pretrain else ())
         return parameters.rules(self.rule, options, len(self._hidden_layers()))
 
-    def _choices(self) -> dict[str, Any]:
+    def _choices(self) -> Chosen:
         parameters.one_of("pretrain", self.pretrain, (True, False))
         rules = self._rules()
         return self._chosen("pcd" if self.pretrain and set(rules) != {"exact"} else rules[0])
@@ -83,7 +82,8 @@ class DBM(Undirected):
     def _untrained(self, schema: Schema, start: shapes.Start, seed: int) -> Machine:
         assert not isinstance(start, shapes.Given)
         seed = random.derive(seed, "weights")
-        return shapes.deep(schema.layer, self._hidden_layers(), start, seed)
+        activities = hidden_layers.activity, hidden_layers.deep_activity()
+        return shapes.deep(schema.layer, self._hidden_layers(), start, seed, *activities)
 
     def _body(self, trained: Trained, settings: Settings) -> Deep:
         return Deep(trained)
@@ -91,9 +91,8 @@ class DBM(Undirected):
     def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[OneMachine]:
         start = self._untrained(source.rows.schema, source.means, run.seed)
         rules, hidden = self._rules() if self.pretrain else None, self._hidden_layers()
-        trained, settings = deep_start.fit_deep(
-            start, hidden, self._choices(), rules, source, run, run.seed
-        )
+        chosen, seed = self._choices(), run.seed
+        trained, settings = deep_start.fit_deep(start, hidden, chosen, rules, source, run, seed)
         return run.result(source, Deep(trained), [settings])
 
     def _view(self, learner: Learner, source: Source, seed: int) -> object:

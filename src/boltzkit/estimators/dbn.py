@@ -59,16 +59,9 @@ class DBN(Stack, Density):
         net = BeliefNet(lower, list(lower))
         if self.fine_tune and lower:
             top_data = layerwise.lifted(source, lower, settings)
+            asked, seed = self._fine_tuning(), run.seed
             net, top = fine_tuning.wake_sleep(
-                net,
-                top,
-                settings[-1],
-                lower[0],
-                self._fine_tuning(),
-                top_data,
-                source,
-                run,
-                run.seed,
+                net, top, settings[-1], lower[0], asked, top_data, source, run, seed
             )
         body = Belief(stack[0], net, top, [own.activations for own in settings])
         return run.result(source, body, settings)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..backends import devices, random
-from ..learning.settings import OPTIMIZERS, SAMPLERS, Activations
+from ..learning.settings import OPTIMIZERS, SAMPLERS, Activations, Chosen
 from ..models.activation import UNITS_OF
 from ..sampling import Sampler
 from ..tables.containers import dense
@@ -29,11 +29,8 @@ _MOST_ROWS_AT_ONCE = 2**20
 
 
 def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (is_whole and least <= value <= most):
         limits = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be a whole number {limits}, but got {value!r}.")
     return int(value)
@@ -41,9 +38,8 @@ def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
 
 def number(name: str, value: Any, *, zero: bool = True, below: float = math.inf) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < below or (value == 0 and not zero):
-        limits = ("at least 0" if zero else "above 0") + (
-            "" if below == math.inf else f" and below {below}"
-        )
+        limits = "at least 0" if zero else "above 0"
+        limits += "" if below == math.inf else f" and below {below}"
         raise ValueError(f"{name} must be a number {limits}, but got {value!r}.")
     return float(value)
 
@@ -56,11 +52,8 @@ def one_of(name: str, value: Any, options: Collection[Any]) -> Any:
 
 def sizes(hidden_sizes: Any, fewest: int) -> list[int]:
     listed = [hidden_sizes] if isinstance(hidden_sizes, Integral) else hidden_sizes
-    if (
-        isinstance(listed, str)
-        or not isinstance(listed, Sequence | np.ndarray)
-        or len(listed) < fewest
-    ):
+    is_listed = isinstance(listed, Sequence | np.ndarray) and not isinstance(listed, str)
+    if not is_listed or len(listed) < fewest:
         raise ValueError(
             f"hidden_sizes must list {fewest} or more layer sizes, but got {hidden_sizes!r}."
         )
@@ -81,7 +74,7 @@ def rules(rule: Any, options: Collection[str], n_layers: int) -> list[str]:
 
 
 def unit_type(hidden: Any, options: Collection[str]) -> Any:
-    """One of the options, or the user's own type of units."""
+    """Check that it is one of the options, or the user's own type of units."""
     if isinstance(hidden, type) and issubclass(hidden, Units):
         return hidden if name_of(hidden) not in FAMILIES else unit_type(hidden.name, options)
     return one_of("hidden", hidden, options)
@@ -106,15 +99,12 @@ def activations(activation: Activation) -> Activations:
     return visible, hidden
 
 
-def chosen_settings(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """The training settings that the user gave, checked. The rule is left to the caller."""
-    given = {
-        name: x
-        for name in _SETTINGS
-        if not ((x := parameters[name]) is None or (isinstance(x, str) and x == "auto"))
-    }
-    chosen: dict[str, Any] = {}
-    for name, x in given.items():
+def chosen_settings(parameters: Mapping[str, Any]) -> Chosen:
+    """Check and return the training settings that the user gave. The rule is left to the caller."""
+    chosen: Chosen = {}
+    for name in _SETTINGS:
+        if (x := parameters[name]) is None or (isinstance(x, str) and x == "auto"):
+            continue
         if name in _LEAST:
             most = _MOST_ROWS_AT_ONCE if name in ("batch_size", "n_chains") else math.inf
             chosen[name] = whole(name, x, _LEAST[name], most)
@@ -134,9 +124,8 @@ def check_shared(parameters: Mapping[str, Any]) -> None:
     one_of("distributed", parameters["distributed"], (True, False))
     devices.resolve(parameters["device"])
     callbacks = parameters["callbacks"]
-    if callbacks is not None and not (
-        isinstance(callbacks, Sequence) and all(map(callable, callbacks))
-    ):
+    are_functions = isinstance(callbacks, Sequence) and all(map(callable, callbacks))
+    if callbacks is not None and not are_functions:
         raise ValueError(f"callbacks must be a list of functions, but got {callbacks!r}.")
 
 
@@ -149,15 +138,14 @@ def seed(random_state: RandomState) -> int:
 
 
 def array(values: Any) -> np.ndarray:
-    """A float32 copy of an array or a tensor."""
-    is_tensor = isinstance(values, torch.Tensor)
-    return np.array(
-        values.detach().float().cpu().numpy() if is_tensor else values, np.float32, order="C"
-    )
+    """Return a float32 copy of an array or a tensor."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().float().cpu().numpy()
+    return np.array(values, np.float32, order="C")
 
 
 def are_equal(one: Any, other: Any) -> bool:
-    """Whether two values of a parameter mean the same."""
+    """Tell whether two values of a parameter mean the same."""
     one, other = savable(one), savable(other)
     if isinstance(one, np.ndarray | torch.Tensor) or isinstance(other, np.ndarray | torch.Tensor):
         return np.array_equal(one, other)
@@ -167,7 +155,7 @@ def are_equal(one: Any, other: Any) -> bool:
 
 
 def savable(value: Any) -> Any:
-    """A parameter as a model file can hold it."""
+    """Return a parameter as a model file can hold it."""
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
     if hasattr(value, "step") and isinstance(value, Sampler):  # Only its name is kept.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backends import random
 from ..fitted.machines import Restricted
-from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Settings
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Chosen, Settings
 from ..learning.trained import Trained
 from ..models import shapes
 from ..models.machine import Machine
@@ -73,7 +73,7 @@ class RBM(Undirected):
     def hidden_bias_(self) -> np.ndarray:
         return self._machine.biases[1].cpu().numpy().copy()
 
-    def _choices(self) -> dict[str, Any]:
+    def _choices(self) -> Chosen:
         parameters.unit_type(self.hidden, HIDDEN_TYPES)
         if self.n_hidden is not None:
             parameters.whole("n_hidden", self.n_hidden, 1, shapes.MOST_WEIGHTS)
@@ -94,7 +94,8 @@ class RBM(Undirected):
         hidden, mask = hidden_layers.layer(size, self.hidden, activation, n_real), None
         if self.mask is not None:
             mask = parameters.mask(self.mask, (len(schema.columns), size))[schema.place_of_feature]
-        return shapes.restricted(visible, hidden, start, mask, random.derive(seed, "weights"))
+        seed = random.derive(seed, "weights")
+        return shapes.restricted(visible, hidden, start, mask, seed, hidden_layers.activity)
 
     def _body(self, trained: Trained, settings: Settings) -> Restricted:
         return Restricted(trained, settings.activations)

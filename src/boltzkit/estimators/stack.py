@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Settings
+from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Chosen, Settings
 from ..learning.trained import Trained
 from ..models import network as networks
 from ..models import shapes
@@ -49,7 +49,7 @@ class Stack(Estimator):
         first, *rest = self._model.body.upward_weights
         return [self._model.in_users_order(first), *(x.cpu().numpy().copy() for x in rest)]
 
-    def _layer_choices(self) -> list[dict[str, Any]]:
+    def _layer_choices(self) -> list[Chosen]:
         n_layers = len(parameters.sizes(self.hidden_sizes, 1))
         rules = parameters.rules(self.rule, LIKELIHOOD_RULES + RECONSTRUCTION_RULES, n_layers)
         visible, hidden = parameters.activations(self.activation)

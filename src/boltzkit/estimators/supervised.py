@@ -70,11 +70,8 @@ class Supervised(Unrolled):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         n_rows = as_table(X).shape[0]
-        names = (
-            y.columns
-            if isinstance(y, pd.DataFrame)
-            else [y.name if isinstance(y, pd.Series) else None]
-        )
+        name = y.name if isinstance(y, pd.Series) else None
+        names = y.columns if isinstance(y, pd.DataFrame) else [name]
         values = self._checked_targets(y.detach().cpu().numpy() if isinstance(y, Tensor) else y)
         if len(values) != n_rows:
             raise ValueError(

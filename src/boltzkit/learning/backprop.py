@@ -30,7 +30,7 @@ class Backprop:
 
 
 def _loss(network: Network, field: Tensor, targets: Tensor) -> Tensor:
-    """The cross-entropy of discrete outputs, plus half the squared error of real ones."""
+    """Return the cross-entropy of discrete outputs, plus half the squared error of real ones."""
     output = network.output
     log_p = output.log_weight_of_features(targets, field) - output.log_normaliser(field).sum(1)
     n_real = 0 if output.quadratic is None else output.quadratic.block.size
@@ -54,15 +54,14 @@ class BackpropLearner:
         self.direction = torch.empty_like(self.flat)
         self._parameters, self._directions = self._parts(self.flat), self._parts(self.direction)
         sizes = [part.numel() for part in self._parameters]
-        self.optimizer = Optimizer(
-            self.flat, settings.optimizer, settings.momentum, _EPSILON, sizes
-        )
+        name, momentum = settings.optimizer, settings.momentum
+        self.optimizer = Optimizer(self.flat, name, momentum, _EPSILON, sizes)
         self.best = self.flat.clone() if held_out else self.flat
         self.record = torch.tensor([math.inf, 0], dtype=torch.float64)  # best loss, measures since
         self._last, self._graphs = (torch.empty(0), torch.empty(0)), Graphs(self.flat.device)
 
     def _parts(self, flat: Tensor) -> list[Tensor]:
-        """Views of each layer's weights, then of each layer's biases."""
+        """Return views of each layer's weights, then of each layer's biases."""
         likes = *self.network.weights, *self.network.biases
         return list(map(Tensor.view_as, flat.split([x.numel() for x in likes]), likes))
 
@@ -133,7 +132,7 @@ class BackpropLearner:
             parameter.copy_(best)
 
     def state(self) -> dict[str, Tensor]:
-        """By parameter, as checkpoints hold it."""
+        """Return the state by parameter, as checkpoints hold it."""
         best = self._parts(self.best) if self.held_out else []
         state = {f"tensor{i}": x for i, x in enumerate(self._parameters + best)}
         for name, flat in self.optimizer.state().items():

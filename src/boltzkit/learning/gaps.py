@@ -34,9 +34,7 @@ class Filler:
         self.typical = typical  # the mean features, where mean field starts
         self.starts, n_kept = None, 0
         if self.is_needed and not self.is_deep and n_rows * machine.n_latent <= _MOST_KEPT_CELLS:
-            counts = machine.n_latent + (
-                np.zeros(n_rows, int) if gaps_a_row is None else gaps_a_row
-            )
+            counts = np.full(n_rows, machine.n_latent) + (0 if gaps_a_row is None else gaps_a_row)
             if 0 < counts.sum() <= _MOST_KEPT_CELLS:
                 self.starts, n_kept = counts.cumsum() - counts, int(counts.sum())
         self._slots = machine.bias.new_full((n_kept + 1,), torch.nan)  # The last is for waste.
@@ -47,11 +45,11 @@ class Filler:
 
     @classmethod
     def forgetful(cls, machine: Machine) -> "Filler":
-        """For a machine that no longer learns, whose draws need no place in a checkpoint."""
+        """Make one for a machine that no longer learns, whose draws no checkpoint needs."""
         return cls(machine, np.zeros(0, int), 0, machine.units.mean(machine.bias))
 
     def fill(self, batch: Batch) -> Tensor:
-        """States of the first layer."""
+        """Return complete states of the first layer."""
         if not self.is_needed:
             return batch.rows
         if self.is_deep:

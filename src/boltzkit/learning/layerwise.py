@@ -30,8 +30,8 @@ class _Derived:
         return self.below.n_rows
 
     @property
-    def evidence(self) -> float:
-        return self.below.evidence
+    def effective_rows(self) -> float:
+        return self.below.effective_rows
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,14 @@ class Lifted(_Derived):
 
     def typical(self, most: int, redraw: bool = True) -> Tensor:
         rows = self.below.typical(most, redraw)
-        counters = random.streams(
-            random.derive(0, *self.machine.weights.shape), len(rows), device=rows.device
-        )
+        seed = random.derive(0, *self.machine.weights.shape)
+        counters = random.streams(seed, len(rows), device=rows.device)
         return self._lift(Batch(rows, counters, np.empty(0)), redraw)
 
     def means(self) -> Tensor:
         rows = self.typical(N_ROWS, redraw=False)
-        return (rows.sum(0) + self.machine.layers[1].uniform_mean().to(rows.device)) / (
-            len(rows) + 1
-        )
+        imagined_row = self.machine.layers[1].uniform_mean().to(rows.device)
+        return (rows.sum(0) + imagined_row) / (len(rows) + 1)
 
     def batches(self, size: int, redraw: bool = True) -> Batches:
         below = self.below.batches(size, redraw)

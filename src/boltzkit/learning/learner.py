@@ -44,8 +44,8 @@ class Data(Protocol):
     def n_rows(self) -> int: ...
 
     @property
-    def evidence(self) -> float:
-        """The number of rows, allowing for their weights."""
+    def effective_rows(self) -> float:
+        """Return the number of rows, allowing for their weights."""
 
     @property
     def gaps_a_row(self) -> np.ndarray | None: ...
@@ -59,7 +59,7 @@ class Data(Protocol):
 
 class Splittable(Data, Protocol):
     def split(self, n_held_out: int) -> tuple[Data, Data]:
-        """The kept rows and some held-out ones."""
+        """Return the kept rows and some held-out ones."""
 
 
 def _rule(machine: Machine, settings: Settings, data: Data, seed: int) -> Rule:
@@ -80,7 +80,7 @@ def _check_room(machine: Machine, settings: Settings) -> None:
 
 
 def _reconstruction_loss(machine: Machine, states: Tensor) -> float:
-    """-log p(visible units | their field), with the hidden units at their means."""
+    """Return -log p(visible units | their field), with the hidden units at their means."""
     visible = states.clone()
     visible[:, machine.n_visible :] = torch.nan
     field = machine.reconstruction_field(states)
@@ -98,7 +98,7 @@ class MachineLearner:
         if isinstance(self.rule, Persistent) and fused.suits(machine, settings):
             self._fused = fused.Fused(self.rule, self.ascent)
         self._states, self._earlier, self._next = torch.empty(0), 0, 0
-        self.is_hurried = False  # to measure the weights alone
+        self._measures_losses = True
 
     @property
     def chains(self) -> Tensor | None:
@@ -112,9 +112,7 @@ class MachineLearner:
 
     def stage(self, name: str, data: Data) -> Stage:
         settings = self.settings
-        batches = data.batches(
-            settings.batch_size, redraw=settings.rule not in RECONSTRUCTION_RULES
-        )
+        batches = data.batches(settings.batch_size, settings.rule not in RECONSTRUCTION_RULES)
         return Stage(name, self, batches, settings.n_updates, settings.learning_rate)
 
     def start_chains_at(self, states: Tensor | None) -> None:
@@ -137,7 +135,7 @@ class MachineLearner:
         # Measuring costs as much as an update. Only real units can run away within a few.
         before, after = (self._next + n for n in (-1, settings.n_updates - 1))
         is_due = before // UPDATES_A_MEASURE != after // UPDATES_A_MEASURE
-        self.is_hurried = self.machine.units.is_discrete and not is_due
+        self._measures_losses = is_due or not self.machine.units.is_discrete
 
     @contextmanager
     def undoing_failure(self) -> Iterator[None]:
@@ -165,6 +163,8 @@ class MachineLearner:
         self._states, self._next = self.filler.fill(batch), number + 1
         if self._fused is not None:
             self._fused.update(self._states, rate)
+            if self.settings.smoothing:
+                self.machine.bias.add_(self.ascent.smoothing(), alpha=rate)
             return
         seen, labelled = self._states, None
         if self.settings.label_weight:
@@ -174,8 +174,8 @@ class MachineLearner:
         self.ascent.apply(number, direction, rate)
 
     def measure(self) -> Measures:
-        measures = {} if self.is_hurried else self.rule.measure(self._states)
-        if not (self.is_hurried or any(self.settings.activations)):
+        measures = self.rule.measure(self._states) if self._measures_losses else {}
+        if self._measures_losses and not any(self.settings.activations):
             measures["reconstruction_loss"] = _reconstruction_loss(self.machine, self._states)
         measures["weight_norm"] = float(self.machine.weights.norm())
         if ranks.count() > 1:

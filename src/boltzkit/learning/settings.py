@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..sampling import Sampler
 
 Activations = tuple[str | None, str | None]  # visible, hidden; None is the units' mean
+Chosen = dict[str, object]  # the fields of `Settings` that the user gave, with the rule
 
 LIKELIHOOD_RULES = ("pcd", "cd", "exact")
 RECONSTRUCTION_RULES = ("cross_entropy", "mse")

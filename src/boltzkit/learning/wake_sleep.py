@@ -21,20 +21,15 @@ from .steps.ascent import Ascent
 
 
 def delta_rule(machine: Machine, side: int, given: Tensor, target: Tensor) -> Direction:
-    """The gradient of log p(target | given), where `given` are states of layer `side`."""
-    features = {
-        side: machine.layers[side].features(given),
-        1 - side: machine.layers[1 - side].features(target),
-    }
-    error, sums, means = compare(
-        features[1 - side], machine.mean(1 - side, machine.field(side, given), True)
-    )
-    weights = (
-        product(error.T, given)
-        if side
-        else machine.coupling.correlation(machine.layers[0], given, error)
-    )
-    own, order = features[side].mean(0), -1 if side else 1
+    """Return the gradient of log p(target | given), where `given` are states of layer `side`."""
+    inputs, wanted = machine.layers[side].features(given), machine.layers[1 - side].features(target)
+    features = {side: inputs, 1 - side: wanted}
+    error, sums, means = compare(wanted, machine.mean(1 - side, machine.field(side, given), True))
+    if side:
+        weights = product(error.T, given)
+    else:
+        weights = machine.coupling.correlation(machine.layers[0], given, error)
+    own, order = inputs.mean(0), -1 if side else 1
     bias, means = (torch.cat(x[::order]) for x in ((torch.zeros_like(own), sums), (own, means)))
     return Direction(weights, bias, means, features.__getitem__)
 
@@ -48,22 +43,21 @@ class WakeSleep:
         self.net, self.top = net, top
         self.filler = None if bottom is None else Filler.forgetful(bottom)
         settings = replace(top.settings, l1=0.0, smoothing=0.0, label_weight=0.0)
-        self.generative, self.recognition = (
-            [Ascent(x, settings, random.derive(seed, name, i)) for i, x in enumerate(machines)]
+        self.ascents = [
+            Ascent(machine, settings, random.derive(seed, name, i))
             for name, machines in (("down", net.down), ("up", net.up))
-        )
-        rule = top.rule
-        assert isinstance(rule, Contrastive | Persistent)
-        self._rule = rule
-        self._graphs = Graphs(
-            top.machine.device, *(machine.coupling.mark_changed for machine in (*net.up, *net.down))
-        )
+            for i, machine in enumerate(machines)
+        ]
+        assert isinstance(top.rule, Contrastive | Persistent)
+        self._rule = top.rule
+        forget = (machine.coupling.mark_changed for machine in (*net.up, *net.down))
+        self._graphs = Graphs(top.machine.device, *forget)
 
     def _wake(self, rows: Tensor, counters: Tensor) -> list[Tensor]:
         return ancestral.upward(self.net, rows, counters)
 
     def _sleep(self, dreams: Tensor, counters: Tensor, *wake: Tensor) -> list[Direction]:
-        """The directions of the generative weights, then of the recognition weights."""
+        """Return the directions of the generative weights, then of the recognition weights."""
         counters = random.split(counters, -(-len(dreams) // len(counters)))[: len(dreams)]
         net, sleep = self.net, ancestral.downward(self.net, dreams, counters)
         down = [delta_rule(x, 1, wake[i + 1], wake[i]) for i, x in enumerate(net.down)]
@@ -76,7 +70,7 @@ class WakeSleep:
         self.top.update(number, batch._replace(rows=seen), rate)
         dreams = self._rule.samples[:, : wake[-1].shape[1]]
         directions = self._graphs.run(self._sleep, dreams, batch.counters, *wake)
-        for ascent, direction in zip(self.generative + self.recognition, directions, strict=True):
+        for ascent, direction in zip(self.ascents, directions, strict=True):
             ascent.apply(number, direction, rate)
 
     def snapshot(self) -> BeliefNet:
@@ -87,11 +81,11 @@ class WakeSleep:
 
     def state(self) -> dict[str, Tensor]:
         state = prefixed("top", self.top.state())
-        for i, ascent in enumerate(self.generative + self.recognition):
+        for i, ascent in enumerate(self.ascents):
             state |= prefixed(f"directed{i}", ascent.state())
         return state
 
     def restored(self) -> None:
         self.top.restored()
-        for ascent in self.generative + self.recognition:
+        for ascent in self.ascents:
             ascent.restored()

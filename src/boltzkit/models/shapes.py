@@ -17,14 +17,10 @@ from ..units import Categorical, Layer
 from .machine import Machine
 
 Means = Callable[[], Tensor]  # reads the data, which waits until the size is known to be fine
+Activity = Callable[[int], float]  # how often each unit of a binary block of this size starts on
 
 MOST_WEIGHTS = 2**28
 _BYTES_A_WEIGHT = 24  # training holds about six float32 copies
-# Even hidden layers of a deep machine start sparse. Half-on units would drown the layer between
-# them and the data in noise, and keep mean-field inference from settling.
-_DEEP_ACTIVITY = 0.075
-# A wide layer of binary units starts sparse: it learns as well, and fewer units flip in a sweep.
-_ACTIVE_UNITS, _LEAST_ACTIVITY = 32, 0.1
 _START_DEVIATION = 0.01
 
 
@@ -53,8 +49,9 @@ def _machine(
 
 
 def _untrained(
-    layers: tuple[Layer, ...], visible: Layer, start: Start, mask: Tensor | None, seed: int
-) -> Machine:
+    layers: tuple[Layer, ...], visible: Layer, start: Start, mask: Tensor | None, seed: int,
+    activity: Activity | None = None,
+) -> Machine:  # fmt: skip
     """Nearly independent units whose visible means are found so, or else the given parameters."""
     n_rows, n_columns = layers[0].width, layers[-1].width
     check_size(n_rows, n_columns)
@@ -65,11 +62,11 @@ def _untrained(
     means = start()
     check_room("Training", _BYTES_A_WEIGHT * n_rows * n_columns, means.device)
     bias = means.new_zeros(sum(layer.width for layer in layers), dtype=torch.float32)
-    if len(layers) == 2:
+    if activity is not None:
         for block, _, columns in layers[1].spans:
             if block.name == "binary":
-                activity = min(0.5, max(_LEAST_ACTIVITY, _ACTIVE_UNITS / block.size))
-                bias[layers[0].width :][columns] = math.log(activity / (1 - activity))
+                on = activity(block.size)
+                bias[layers[0].width :][columns] = math.log(on / (1 - on))
     bias[: visible.width] = visible.initial(means.device).field_for(means)
     noise = random.normal(random.streams(seed, n_rows, device=means.device), n_columns)
     # The second bound keeps the weights' singular values below 1, as real units need.
@@ -88,9 +85,9 @@ def _untrained(
 
 
 def restricted(
-    visible: Layer, hidden: Layer, start: Start, mask: Tensor | None, seed: int
+    visible: Layer, hidden: Layer, start: Start, mask: Tensor | None, seed: int, activity: Activity
 ) -> Machine:
-    return _untrained((visible, hidden), visible, start, mask, seed)
+    return _untrained((visible, hidden), visible, start, mask, seed, activity)
 
 
 def fully_connected(
@@ -117,7 +114,11 @@ def deep_block(weights: Tensor, places: Sequence[slice], i: int) -> Tensor:
     return weights[places[i + 1], places[i]].T if i % 2 else weights[places[i], places[i + 1]]
 
 
-def deep(visible: Layer, hidden: Sequence[Layer], means: Means, seed: int) -> Machine:
+def deep(
+    visible: Layer, hidden: Sequence[Layer], means: Means, seed: int, activity: Activity,
+    even_activity: float,
+) -> Machine:  # fmt: skip
+    """The odd hidden layers start at `activity`, and the even ones at `even_activity`."""
     stack = [visible, *hidden]
     sides = tuple(sum(stack[side + 2 :: 2], stack[side]) for side in (0, 1))
     mask = None
@@ -130,17 +131,16 @@ def deep(visible: Layer, hidden: Sequence[Layer], means: Means, seed: int) -> Ma
 
     def with_latent() -> Tensor:
         seen = means()
-        return torch.cat([seen, latent.nth_state(seen.new_full((latent.size,), _DEEP_ACTIVITY))])
+        return torch.cat([seen, latent.nth_state(seen.new_full((latent.size,), even_activity))])
 
-    return replace(_untrained(sides, sides[0], with_latent, mask, seed), n_visible=visible.size)
+    machine = _untrained(sides, sides[0], with_latent, mask, seed, activity)
+    return replace(machine, n_visible=visible.size)
 
 
 def fix_gauge(machine: Machine) -> None:
     """Make each categorical unit's weights and biases sum to zero. The law does not change."""
     layer, weights = machine.layers[0], machine.weights
-    blocks = [
-        (block, columns) for block, _, columns in layer.spans if isinstance(block, Categorical)
-    ]
+    blocks = [(x.block, x.columns) for x in layer.spans if isinstance(x.block, Categorical)]
 
     def centre(matrix: Tensor) -> Tensor:
         """Take each unit's mean out of the matrix's rows, and return the sum of those means."""

@@ -60,9 +60,8 @@ def wake_sleep(
     top_learner.start_chains_at(top.chains)
     net = BeliefNet([x.copy() for x in net.up], [x.copy() for x in net.down])
     learner = WakeSleep(net, top_learner, None if source.gaps_a_row is None else bottom, seed)
-    trainer.train(
-        Stage("Wake-sleep", learner, source.batches(settings.batch_size), n_updates, rate)
-    )
+    batches = source.batches(settings.batch_size)
+    trainer.train(Stage("Wake-sleep", learner, batches, n_updates, rate))
     return net, finish(top_learner, top_data, seed)
 
 
@@ -86,17 +85,12 @@ def backpropagate(
         n_held_out = min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * n_rows))
         training, rest = source.split(n_held_out)
         held_out = examples(rest.whole_batch(n_held_out))
-    size = asked.batch_size or min(128, defaults.batch_size(source.evidence))
+    size = asked.batch_size or min(128, defaults.batch_size(source.effective_rows))
     usual = min(max(math.ceil(_EPOCHS * n_rows / size), _FEWEST_UPDATES), _MOST_UPDATES)
     settings = Backprop(asked.optimizer, 0.9, asked.dropout, smoothing)
     learner = BackpropLearner(network, settings, examples, held_out)
-    stage = Stage(
-        "Backpropagation",
-        learner,
-        training.batches(size, redraw=False),
-        usual if asked.n_updates is None else asked.n_updates,
-        asked.learning_rate or RATES[asked.optimizer],
-        should_stop=learner.has_stalled,
-    )
-    trainer.train(stage)
+    n_updates = usual if asked.n_updates is None else asked.n_updates
+    rate = asked.learning_rate or RATES[asked.optimizer]
+    stage = Stage("Backpropagation", learner, training.batches(size, redraw=False), n_updates, rate)
+    trainer.train(replace(stage, should_stop=learner.has_stalled))
     learner.keep_best()

@@ -2,21 +2,21 @@
 
 from collections.abc import Container, Sequence
 from functools import partial
-from typing import Any
 
 from ..backends import random
 from ..learning.layerwise import Lifted
 from ..learning.learner import Data
 from ..learning.loop import Trainer
-from ..learning.settings import Settings
+from ..learning.settings import Chosen, Settings
 from ..learning.trained import Trained
 from ..models import shapes
 from ..units import Layer
+from .hidden_layers import activity
 from .tuning import fit_machine
 
 
 def fit_stack(
-    visible: Layer, hidden: Sequence[Layer], chosen: Sequence[dict[str, Any]], data: Data,
+    visible: Layer, hidden: Sequence[Layer], chosen: Sequence[Chosen], data: Data,
     trainer: Trainer, seed: int, samplers: Container[int] = (),
 ) -> tuple[list[Trained], list[Settings]]:  # fmt: skip
     """Fit an RBM to the data, the next to its hidden activities, and so on (Hinton et al. 2006).
@@ -26,16 +26,9 @@ def fit_stack(
     stack, settings = [], []
     for depth, (layer, choices) in enumerate(zip(hidden, chosen, strict=True)):
         own_seed = random.derive(seed, "layer", depth)
-        make = partial(shapes.restricted, visible, layer, data.means, None, own_seed)
-        trained, used = fit_machine(
-            f"Layer {depth + 1}",
-            make,
-            choices,
-            data,
-            trainer,
-            own_seed,
-            will_sample=depth in samplers,
-        )
+        make = partial(shapes.restricted, visible, layer, data.means, None, own_seed, activity)
+        name, will_sample = f"Layer {depth + 1}", depth in samplers
+        trained, used = fit_machine(name, make, choices, data, trainer, own_seed, None, will_sample)
         stack.append(trained)
         settings.append(used)
         visible, data = layer, Lifted(data, trained.machine, used)

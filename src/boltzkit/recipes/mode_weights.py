@@ -5,8 +5,7 @@ probability drifts by many nats. Annealed importance samples do see each mode's 
 used here for last steps of maximum likelihood, along directions that tell the modes apart.
 """
 
-from typing import Any
-
+import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
@@ -30,34 +29,30 @@ _RIDGE = 1e-3
 
 
 def _directions(features: Tensor, memberships: Tensor) -> Tensor:
-    """Fisher's discriminants, best first: they vary between the modes and little within them."""
+    """Return Fisher's discriminants, best first. They vary between modes and little within."""
     covariance = features.T @ features / len(features)
-    whiten = torch.linalg.inv(
-        torch.linalg.cholesky(covariance + _RIDGE * torch.eye(len(covariance)).to(features))
-    ).T
+    ridge = _RIDGE * torch.eye(len(covariance)).to(features)
+    whiten = torch.linalg.inv(torch.linalg.cholesky(covariance + ridge)).T
     between = (features @ whiten).T @ memberships / memberships.sum(0).clamp(min=1).sqrt()
     return whiten @ torch.linalg.svd(between, full_matrices=False).U
 
 
 def _best_tilt(shifts: Tensor, log_weights: Tensor) -> Tensor:
-    """The amounts of each direction that bring the samples' weighted mean shift to zero."""
-
+    """Find the amount of each direction that brings the samples' weighted mean shift to zero."""
     device, shifts, log_weights = shifts.device, shifts.cpu(), log_weights.cpu()
 
-    def loss(amounts: Any) -> tuple[float, Any]:
+    def loss(amounts: np.ndarray) -> tuple[float, np.ndarray]:
         x = torch.from_numpy(amounts)
         tilted = log_weights + shifts @ x
-        return float(tilted.logsumexp(0) + _RIDGE * x @ x / 2), (
-            tilted.softmax(0) @ shifts + _RIDGE * x
-        ).numpy()
+        value = tilted.logsumexp(0) + _RIDGE * x @ x / 2
+        return float(value), (tilted.softmax(0) @ shifts + _RIDGE * x).numpy()
 
-    return torch.from_numpy(minimize(loss, [0.0] * shifts.shape[1], jac=True, method="BFGS").x).to(
-        device
-    )
+    best = minimize(loss, np.zeros(shifts.shape[1]), jac=True, method="BFGS")
+    return torch.from_numpy(best.x).to(device)
 
 
 def _sure_gain(on_data: Tensor, on_samples: Tensor, log_weights: Tensor) -> float:
-    """The rise of the log-likelihood, less two standard errors, from the change of log p."""
+    """Return the rise of the log-likelihood less two standard errors, from changes of log p."""
     after = log_weights + on_samples
     gain = on_data.mean() - after.logsumexp(0) + log_weights.logsumexp(0)
     shares = after.softmax(0)
@@ -67,7 +62,7 @@ def _sure_gain(on_data: Tensor, on_samples: Tensor, log_weights: Tensor) -> floa
 
 
 def is_worth_trying(learner: MachineLearner) -> bool:
-    """After a run that was long beside the check, and in which jumps were seldom accepted."""
+    """Tell whether the run was long beside the check, and its jumps were seldom accepted."""
     rule, settings = learner.rule, learner.settings
     if not isinstance(rule, Persistent) or rule.base is None or len(rule.base) == 1:
         return False
@@ -82,9 +77,8 @@ def rebalance(machine: Machine, base: Mixture, rows: Tensor, seed: int) -> None:
     data = completed(machine, rows, seed)[:, machine.span(0)]
     memberships = base.marginal(machine.layers[0].size).log_joint(data).double().softmax(1)
     for attempt, n_chains in enumerate(_CHAINS_A_ROUND):
-        counters = random.streams(
-            random.derive(seed, "rebalance", attempt), n_chains, device=machine.device
-        )
+        own_seed = random.derive(seed, "rebalance", attempt)
+        counters = random.streams(own_seed, n_chains, device=machine.device)
         chains = gibbs.Chains(base.draw(base.log_shares.expand(n_chains, -1), counters), counters)
         choosing, checking = anneal(machine, base, chains, _N_STEPS).chunk(2)
         first, second = chains.states[:, machine.span(0)].chunk(2)
@@ -96,10 +90,8 @@ def rebalance(machine: Machine, base: Mixture, rows: Tensor, seed: int) -> None:
             moved = machine.copy()
             step = some @ _best_tilt((drawn - seen.mean(0)) @ some, choosing)
             moved.bias[machine.columns(machine.opposite(0))] += step.float()
-            on_data, on_samples = (
-                moved.log_marginal(x) - machine.log_marginal(x) for x in (data, second)
-            )
-            if (gain := _sure_gain(on_data, on_samples, checking)) > best_gain:
+            changes = [moved.log_marginal(x) - machine.log_marginal(x) for x in (data, second)]
+            if (gain := _sure_gain(changes[0], changes[1], checking)) > best_gain:
                 best, best_gain = moved, gain
         if best is None:
             return

@@ -1,11 +1,11 @@
 """Choose a machine's penalties by short runs, scored on held-out rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -17,10 +17,11 @@ from ..learning.trained import Trained, finish
 from ..likelihood import partition
 from ..likelihood.marginal import log_marginals
 from ..models.machine import Machine
-from . import defaults
+from . import defaults, heuristics
 
 _FEWEST_ROWS = 100
 _PLENTY = 100  # rows for each input of a unit; with more, the penalty hardly matters
+_LEAST_WORK = 2**19  # in sweeps of one row; scoring a single trial takes over a third of that
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2_000
 _TRIAL_SHARE = 0.25  # of the final run's updates
 # Penalties times the number of rows, in the order in which they are tried.
@@ -40,23 +41,21 @@ class _Trial(NamedTuple):
     l2: float
 
 
-def is_worth_searching(machine: Machine, chosen: dict[str, Any], data: Data) -> bool:
-    left_open = not chosen.keys() & {"n_updates", "l1", "l2"}
-    scarce = data.evidence < _PLENTY * machine.layers[-1].width
+def is_worth_searching(machine: Machine, settings: Settings, data: Data) -> bool:
+    """Tell whether the run can overfit, and is long enough to be worth the cost of the trials."""
+    rows, n_sweeps = data.effective_rows, settings.n_sweeps
+    shortest_default = min(defaults.FEWEST_UPDATES, defaults.n_updates(machine, rows, n_sweeps))
     return (
-        left_open
-        and scarce
-        and chosen["rule"] in ("pcd", "exact")
-        and min(data.n_rows, data.evidence) >= _FEWEST_ROWS
+        settings.rule in ("pcd", "exact")
+        and min(data.n_rows, rows) >= _FEWEST_ROWS
+        and rows < _PLENTY * machine.layers[-1].width
+        and settings.n_updates >= shortest_default
+        and settings.n_updates * settings.batch_size * (10 + n_sweeps) >= _LEAST_WORK
     )
 
 
-def _mean_log_marginal(trained: Trained, rows: torch.Tensor) -> float:
-    return float(log_marginals(trained.conditional, rows, is_quick=True).values.mean())
-
-
 def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor) -> float:
-    """A quick held-out log-likelihood, less a share of its gap to the training rows.
+    """Return a quick held-out log-likelihood, less a share of its gap to the training rows.
 
     The final run is longer than a trial and overfits more. And a model that memorises rows digs
     narrow wells that no chain enters, so that nothing holds their probability down.
@@ -65,15 +64,15 @@ def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor)
     log_z = partition.exact(machine, most=2**12) or partition.annealed(
         machine, trained.find_base(), trained.chains, trained.seed, n_steps=1_500, n_chains=64
     )
-    new, old = (_mean_log_marginal(trained, rows) for rows in (held_out, seen))
+    found = (log_marginals(trained.conditional, rows, is_quick=True) for rows in (held_out, seen))
+    new, old = (float(marginals.values.mean()) for marginals in found)
+    gap = max(0, old - new - _HARMLESS_GAP) if heuristics.active.gap_penalty else 0
     # Short annealing runs err in opposite directions.
-    return (
-        new - (log_z.forward + log_z.reverse) / 2 - _GAP_SHARE * max(0, old - new - _HARMLESS_GAP)
-    )
+    return new - (log_z.forward + log_z.reverse) / 2 - _GAP_SHARE * gap
 
 
 def _has_collapsed(machine: Machine, rows: torch.Tensor) -> bool:
-    """Whether the penalty has left the weights of a machine with hidden units idle."""
+    """Tell whether the penalty has left the weights of a machine with hidden units idle."""
     if machine.is_lateral and not machine.n_latent:
         return False
     field = machine.field(0, machine.with_latent(rows).nan_to_num())
@@ -90,13 +89,14 @@ class Search:
         self.name, self.start, self.settings, self.data = name, start, settings, data
         self.trainer, self.seed = trainer, random.derive(seed, "search")
         self.scale = defaults.weight_scale(start)
-        self.usual = settings.l2 * data.evidence / self.scale**2
+        usual = defaults.settings(start, data.effective_rows, {"rule": settings.rule})
+        self.usual = usual.l2 * data.effective_rows / self.scale**2
         self.kept, held_out = data.split(min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * data.n_rows)))
         self.rows = held_out.typical(_MOST_HELD_OUT), self.kept.typical(_MOST_HELD_OUT // 2)
 
     def _penalised(self, l1: float, l2: float, data: Data) -> Settings:
         l1, l2 = l1 * self.scale, l2 * self.scale**2
-        return replace(self.settings, l1=l1 / data.evidence, l2=l2 / data.evidence)
+        return replace(self.settings, l1=l1 / data.effective_rows, l2=l2 / data.effective_rows)
 
     def _trial(self, machine: Machine, l1: float, l2: float) -> _Trial:
         full = self._penalised(l1, l2, self.data)
@@ -114,7 +114,7 @@ class Search:
         if self.trainer.is_stopped:  # The user wants the model as it stands.
             return _Trial(math.inf, learner.machine, l1, l2)
         # Independent units can score best on few rows, but they give no features.
-        if _has_collapsed(learner.machine, self.rows[1]):
+        if heuristics.active.collapse_check and _has_collapsed(learner.machine, self.rows[1]):
             return _Trial(-math.inf, self.start, l1, l2)
         return _Trial(score, learner.machine, l1, l2)
 
@@ -124,24 +124,32 @@ class Search:
             yield (result := self._trial(machine, 0.0, l2))
             machine = result.machine
 
-    def best(self) -> tuple[Machine, Settings]:
-        """Weaken L2 in a series of short runs, and stop as soon as the held-out likelihood falls.
-
-        Then try L1 from the best of them. Started from scratch, it would hold the weights at zero
-        for good.
-        """
-        path = self._weakening()
-        by_l2 = _walk(next(path), path)
-        sparse = partial(self._trial, by_l2.machine, l2=_L2_PATH[-1])
+    def _best_l1(self, start: Machine, is_given: bool) -> _Trial:
+        sparse = partial(self._trial, start, l2=_L2_PATH[-1])
+        if is_given:
+            return sparse(self.settings.l1 * self.data.effective_rows / self.scale)
         middle = sparse(_L1_MIDDLE)
-        by_l1 = _walk(middle, map(sparse, _L1_STRONGER))
-        if by_l1 is middle:
-            by_l1 = _walk(middle, map(sparse, _L1_WEAKER))
-        _, machine, l1, l2 = max(by_l2, by_l1, key=_SCORE)
-        return machine, self._penalised(l1, l2, self.data)
+        best = _walk(middle, map(sparse, _L1_STRONGER))
+        return _walk(middle, map(sparse, _L1_WEAKER)) if best is middle else best
+
+    def best(self, given: Container[str]) -> tuple[Machine, Settings]:
+        """Return the best trial's machine and penalties, but keep a penalty that is `given`.
+
+        L2 weakens over a series of short runs until the held-out likelihood falls. L1 is then
+        tried in its place, from the best of them: from scratch it would hold the weights at zero.
+        """
+        path, asked = self._weakening(), self.settings
+        best = _walk(next(path), path)
+        forbids_l1 = "l1" in given and not asked.l1
+        has_l2 = "l2" in given and asked.l2 > self._penalised(0.0, _L2_PATH[-1], self.data).l2
+        if heuristics.active.l1_trials and not (forbids_l1 or has_l2):
+            best = max(best, self._best_l1(best.machine, "l1" in given), key=_SCORE)
+        found = self._penalised(best.l1, best.l2, self.data)
+        kept = {name: getattr(asked, name) for name in ("l1", "l2") if name in given}
+        return best.machine if heuristics.active.warm_start else self.start, replace(found, **kept)
 
     def least_l2(self) -> float:
-        """Raised only for a clear gain, since it silences the upper layers of a deep machine."""
+        """Raise L2 only for a clear gain, since it silences the upper layers of a deep machine."""
         best = self._trial(self.start, 0.0, self.usual)
         for factor in _DEEP_FACTORS:
             attempt = self._trial(self.start, 0.0, factor * self.usual)

@@ -1,13 +1,13 @@
 """Training on one chunk of rows at a time."""
 
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 from ..backends import random
 from ..learning.journal import Record
 from ..learning.learner import MachineLearner
 from ..learning.loop import Stage, Trainer
-from ..learning.settings import RECONSTRUCTION_RULES
+from ..learning.settings import RECONSTRUCTION_RULES, Chosen
 from ..learning.trained import Trained
 from ..models.shapes import fix_gauge
 from ..tables.source import Source
@@ -17,14 +17,14 @@ _BATCH_SIZE = 64
 
 
 def one_pass(
-    trained: Trained, learner: MachineLearner | None, chosen: dict[str, Any], source: Source,
+    trained: Trained, learner: MachineLearner | None, chosen: Chosen, source: Source,
     history: list[Record], trainer: Trainer,
 ) -> MachineLearner:  # fmt: skip
     """Train the machine in place. A failure leaves it as it was."""
-    machine, size = trained.machine, chosen.get("batch_size", _BATCH_SIZE)
+    machine, size = trained.machine, cast(int, chosen.get("batch_size", _BATCH_SIZE))
     n_updates = -(-source.n_rows // size)
     # Jumps need a map of the modes of all the data, which one chunk cannot give.
-    own = {"batch_size": size, "n_updates": n_updates}
+    own: Chosen = {"batch_size": size, "n_updates": n_updates}
     if isinstance(chosen.get("sampler", "auto"), str):
         own["sampler"] = "gibbs"
     settings = defaults.settings(machine, rows_seen(source, history), chosen | own)
@@ -46,5 +46,5 @@ def one_pass(
 
 
 def rows_seen(source: Source, history: list[Record]) -> float:
-    """By the end of a pass over this source."""
-    return source.evidence + (float(history[-1].get("rows_seen", 0)) if history else 0)
+    """Count the rows that the model will have seen by the end of a pass over this source."""
+    return source.effective_rows + (float(history[-1].get("rows_seen", 0)) if history else 0)

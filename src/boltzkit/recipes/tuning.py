@@ -2,39 +2,39 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from ..learning.learner import Data, MachineLearner, Splittable
 from ..learning.loop import DivergenceError, Trainer
 from ..learning.mixture import N_ROWS
-from ..learning.settings import Settings
+from ..learning.settings import Chosen, Settings
 from ..learning.trained import Trained, finish
 from ..models.machine import Machine
-from . import defaults, mode_weights
+from . import defaults, heuristics, mode_weights
 from .penalties import Search, is_worth_searching
 
 _RETRIES = 3
 
 
 def fit_machine(
-    name: str, make: Callable[[], Machine], chosen: dict[str, Any], data: Data,
+    name: str, make: Callable[[], Machine], chosen: Chosen, data: Data,
     trainer: Trainer, seed: int, search: Splittable | None = None, will_sample: bool = True,
 ) -> tuple[Trained, Settings]:  # fmt: skip
     """Train `make()` on the data. `search` is the same data, if its rows may be held out.
 
     Unless the machine `will_sample`, it needs no mixture.
     """
-    attempt = 0
+    attempt, may_search = 0, heuristics.active.l2_search and not {"l1", "l2"} <= chosen.keys()
     while True:
         machine, label = make(), name + (f", attempt {attempt + 1}" if attempt else "")
-        settings = defaults.settings(machine, data.evidence, chosen)
+        settings = defaults.settings(machine, data.effective_rows, chosen)
         settings = replace(settings, learning_rate=settings.learning_rate / 4**attempt)
         try:
-            if search is not None and is_worth_searching(machine, chosen, data):
-                machine, settings = Search(label, machine, settings, search, trainer, seed).best()
+            if search and may_search and is_worth_searching(machine, settings, data):
+                trials = Search(label, machine, settings, search, trainer, seed)
+                machine, settings = trials.best(chosen)
             learner = MachineLearner(machine, settings, data, seed)
             trainer.train(learner.stage(label, data))
-            rebalances = mode_weights.is_worth_trying(learner)
+            rebalances = heuristics.active.rebalancing and mode_weights.is_worth_trying(learner)
             trained = finish(learner, data if will_sample or rebalances else None, seed)
             if rebalances:
                 mode_weights.rebalance(machine, trained.find_base(), data.typical(N_ROWS), seed)

@@ -4,15 +4,14 @@ A row's number is computed from its position, so nothing is stored for each row 
 resume anywhere. Weighted rows are visited in proportion to their weights.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..backends import random
 from ..backends.cpu.shuffle import shuffled
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     weights = np.asarray(sample_weight, float)
@@ -35,15 +34,15 @@ class RowOrder:
         self._cumulative = None if weights is None else np.cumsum(weights)
 
     @property
-    def evidence(self) -> float:
-        """How many rows the data is worth: counts add up, and other weights keep their ratios."""
+    def effective_rows(self) -> float:
+        """The sum of the weights, or Kish's sample size (sum w)^2 / sum w^2 if that is more."""
         if self.weights is None:
             return self.n_rows
         shares = self.weights / self.weights.sum()
         return float(max(self.weights.sum(), 1 / np.square(shares).sum()))
 
     def numbers(self, first: int, count: int) -> np.ndarray:
-        """The rows at `count` positions from `first` on."""
+        """Return the rows at `count` positions from `first` on."""
         numbers, shifts = shuffled(self.seed, first, count, self.n_rows)
         if self._cumulative is not None:  # Systematic resampling, shifted in each pass.
             points = (numbers + shifts) / self.n_rows
@@ -51,21 +50,19 @@ class RowOrder:
         return numbers if self.among is None else self.among[numbers]
 
     def typical(self, most: int) -> np.ndarray:
-        """A random sample: all rows, if they are few and unweighted."""
-        return self.numbers(0, min(most, max(self.n_rows, round(self.evidence))))
+        """Return a random sample: all rows, if they are few and unweighted."""
+        return self.numbers(0, min(most, max(self.n_rows, round(self.effective_rows))))
 
     def first(self, count: int) -> "RowOrder":
-        """The order of the first rows alone."""
+        """Return the order of the first rows alone."""
         return RowOrder(count, None if self.weights is None else self.weights[:count], self.seed)
 
     def split(self, n_held_out: int) -> tuple["RowOrder", "RowOrder"]:
-        """The orders of the kept rows and of some held-out ones."""
+        """Return the orders of the kept rows and of some held-out ones."""
         n_held_out = min(n_held_out, max(1, self.n_rows // 4))
         rows = np.random.default_rng(random.derive(self.seed, "split")).permutation(self.n_rows)
-        kept, held_out = (
-            RowOrder(
-                len(part), None if self.weights is None else self.weights[part], self.seed, part
-            )
-            for part in (rows[n_held_out:], rows[:n_held_out])
-        )
-        return kept, held_out
+        return self._among(rows[n_held_out:]), self._among(rows[:n_held_out])
+
+    def _among(self, rows: np.ndarray) -> "RowOrder":
+        weights = None if self.weights is None else self.weights[rows]
+        return RowOrder(len(rows), weights, self.seed, rows)

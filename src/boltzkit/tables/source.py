@@ -31,12 +31,12 @@ class Source:
 
     @property
     def n_rows(self) -> int:
-        """Of the whole table, which row numbers refer to."""
+        """This counts the whole table, which row numbers refer to."""
         return len(self.rows)
 
     @property
-    def evidence(self) -> float:
-        return self.order.evidence
+    def effective_rows(self) -> float:
+        return self.order.effective_rows
 
     @property
     def gaps_a_row(self) -> np.ndarray | None:
@@ -81,12 +81,12 @@ class Source:
         return self._typical_states(self.order.typical(most), redraw)
 
     def means(self) -> Tensor:
-        """Of the features where they are known, with one imagined row so that none is certain."""
+        """Average the known features, with one imagined row so that no state is certain."""
         layer, order = self.rows.schema.layer, self.order
         numbers = order.typical(min(2**14, max(4096, _CELLS_FOR_MEANS // layer.width)))
         sums = layer.uniform_mean().double().to(self.device)
         counts = torch.ones_like(sums)
-        weight = max(1.0, order.evidence / len(numbers)) if order.weights is not None else 1.0
+        weight = 1.0 if order.weights is None else max(1.0, order.effective_rows / len(numbers))
         for span in spans(len(numbers), layer.width):
             states = self._typical_states(numbers[span], redraw=False)
             if self.gaps_a_row is None:
@@ -97,7 +97,7 @@ class Source:
         return (sums / counts).float()
 
     def whole_batch(self, size: int) -> Batch:
-        """The same rows on every rank."""
+        """Return a batch that has the same rows on every rank."""
         return self._batches(0, size, size, False, 1)(0)
 
     def batches(self, size: int, redraw: bool = True, n_updates: int = _MOST_TOGETHER) -> Batches:

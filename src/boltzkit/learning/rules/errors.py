@@ -17,11 +17,10 @@ class Errors(NamedTuple):
 
 
 def compare(target: Tensor, output: Tensor, slope: Slope = FLAT) -> Errors:
-    """target - output, times the slope at the output."""
+    """Return target - output, times the slope at the output."""
     if uses_cpu_kernels(target) and uses_cpu_kernels(output):
-        return Errors(
-            *map(torch.from_numpy, kernels.compare(target.numpy(), output.numpy(), slope))
-        )
+        arrays = kernels.compare(target.numpy(), output.numpy(), slope)
+        return Errors(*map(torch.from_numpy, arrays))
     values = torch.sub(target, output).div_(target.shape[0])
     if slope != FLAT:
         values *= slope[0] + output * (slope[1] + output * slope[2])

@@ -12,7 +12,7 @@ from .protocol import Direction
 
 
 def guess_labels(machine: Machine, data: Tensor, counters: Tensor) -> Tensor:
-    """The rows with labels drawn from p(label | the rest).
+    """Return the rows with labels drawn from p(label | the rest).
 
     Chains that start at the true label would seldom leave it, and never meet the model's errors.
     """

@@ -18,13 +18,11 @@ class Direction(NamedTuple):
     bias: Tensor
     means: Tensor  # of the features under the data
     activity: Callable[[int], Tensor]  # the features of a layer under the data, a row each
-    units: tuple[
-        Tensor, ...
-    ] = ()  # for the units' own parameters, in the order of `learned_blocks`
+    units: tuple[Tensor, ...] = ()  # for their own parameters, in the order of `learned_blocks`
 
 
 def learned_blocks(machine: Machine) -> list[tuple[int, Span]]:
-    """The blocks whose own parameters are learned, each with its side.
+    """List the blocks whose own parameters are learned, each with its side.
 
     The precision of a hidden real unit is not, since its weights can take any scale.
     """
@@ -43,11 +41,11 @@ class Rule(ABC):
         self.machine = machine
 
     def prepare(self, number: int, data: Tensor) -> None:  # noqa: B027
-        """Work that only some updates do."""
+        """Do the work that only some updates do."""
 
     @abstractmethod
     def direction(self, data: Tensor, counters: Tensor) -> Direction:
-        """The same work for each update, with nothing read back from the device."""
+        """Do the same work for each update, with nothing read back from the device."""
 
     def measure(self, data: Tensor) -> Measures:
         return {}

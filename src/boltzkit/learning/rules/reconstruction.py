@@ -37,13 +37,11 @@ class Reconstruction(Rule):
     def _activate(self, side: int, field: Tensor, keeps_field: bool) -> Tensor:
         name = self.settings.activations[side]
         # The gradient needs the field only where the output does not give the slope.
-        overwrite = (
-            not keeps_field and activation.slope(self.machine.layers[side], name) is not None
-        )
-        return activation.activate(self.machine, side, name, field, overwrite)
+        has_slope = activation.slope(self.machine.layers[side], name) is not None
+        return activation.activate(self.machine, side, name, field, has_slope and not keeps_field)
 
     def _errors(self, step: _Step) -> Errors:
-        """Minus the loss's derivative by the field."""
+        """Return minus the loss's derivative by the field."""
         machine, (side, _, field, output, target) = self.machine, step
         if self.settings.rule == "cross_entropy":  # The slope of a layer's own mean cancels.
             return compare(target, output)
@@ -80,10 +78,10 @@ class Reconstruction(Rule):
         steps, weights, found = self._unroll(data), None, []
         for step in steps:
             found.append(errors := self._errors(step))
-            left, right = (
-                (step.source, errors.values) if step.side else (errors.values, step.source)
-            )
-            weights = product(left.T, right, weights)
+            if step.side:
+                weights = product(step.source.T, errors.values, weights)
+            else:
+                weights = product(errors.values.T, step.source, weights)
         assert weights is not None
         bias = torch.cat([reduce(torch.add, (x.sums for x in found[side::2])) for side in (0, 1)])
         means = torch.cat([x.target_means for x in found[:2]])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, inf
 
 from ...backends import random
 from ...backends.choice import uses_cpu_kernels
@@ -24,11 +24,11 @@ OFFSET_RATE = 0.05
 
 def _norm(matrix: Tensor) -> Tensor:
     flat = matrix.view(-1)
-    return torch.dot(flat, flat).sqrt()
+    return torch.dot(flat, flat).sqrt_()
 
 
 def _first_scale(machine: Machine) -> Tensor | None:
-    """A factor for each column of the first layer, unless one rate suits all its units.
+    """Return a factor for each column of the first layer, unless one rate suits all its units.
 
     A real unit is measured in its own deviations, and a spin among other units as a bit is.
     """
@@ -41,7 +41,11 @@ def _first_scale(machine: Machine) -> Tensor | None:
 
 
 class Ascent:
-    """Steps are taken about the features' running means (Melchior, Fischer and Wiskott 2016)."""
+    """Takes steps about the running means m and n of the two layers' features.
+
+    With directions G for the weights, and g and h for the biases, the centred and penalised
+    direction is G - m h' - g n' - l2 W - l1 sign(W) (Melchior, Fischer and Wiskott 2016).
+    """
 
     def __init__(self, machine: Machine, settings: Settings, seed: int) -> None:
         self.machine, self.settings = machine, settings
@@ -57,9 +61,9 @@ class Ascent:
             for number, (_, span) in enumerate(learned_blocks(machine))
             for name, tensor in span.block.parameters.items()
         ]
-        self.lowest, self.highest = (
-            x.to(machine.device) for x in machine.visible.mean_range(settings.smoothing)
-        )
+        self.lowest, self.highest = (torch.full_like(self.offsets, x) for x in (-inf, inf))
+        seen = slice(machine.visible.width)
+        self.lowest[seen], self.highest[seen] = machine.visible.mean_range(settings.smoothing)
         likes = {"weights": machine.weights, "bias": machine.bias}
         likes |= {name: tensor for name, _, tensor in self._own}
         self.optimizers = {
@@ -106,48 +110,36 @@ class Ascent:
     def _step(
         self, weights: Tensor, bias: Tensor, means: Tensor, rate: Rate, *units: Tensor
     ) -> Tensor | None:
-        machine, settings, real = self.machine, self.settings, self.real
+        """Centre and penalise the directions, precondition them, limit the step, and take it."""
         self.offsets.lerp_(means, OFFSET_RATE)
         own = {name: x for (name, _, _), x in zip(self._own, units, strict=False)}
-        if real is not None and "stretch" in own:
-            own["stretch"] = real.stretch_direction(weights, bias, own["stretch"])
-        if settings.bias_l2:
-            bias.add_(machine.bias, alpha=-settings.bias_l2)
+        if self.real is not None and "stretch" in own:
+            own["stretch"] = self.real.stretch_direction(weights, bias, own["stretch"])
         scale = self._current_scale()
-        # Plain SGD does nothing to the weights' direction, so one pass also moves along it.
-        is_plain = settings.optimizer == "sgd" and not settings.momentum and scale is None
+        # Plain SGD does nothing more to the weights' direction, so one pass also moves along it.
+        is_plain = self.settings.optimizer == "sgd" and not self.settings.momentum and scale is None
         moves_at_once = is_plain and uses_cpu_kernels(weights)
-        self._centre_and_penalise(weights, bias, scale, rate if moves_at_once else None)
-        if settings.smoothing:  # Else the bias of a state that no row has falls for ever.
-            seen = self.offsets[: len(self.lowest)]
-            bias[: len(seen)] += seen.clamp(self.lowest, self.highest) - seen
-        if scale is not None:
-            bias[self.left].mul_(scale)
 
-        weight_step, size = self._weight_step(weights, rate)
-        bias_step = self.optimizers["bias"].step(bias).mul_(rate)
-        if self.pairs is not None:
-            self.pairs.temper(weight_step, size, bias_step)
-        if scale is not None:
-            weight_step *= scale[:, None]
-            bias_step[self.left].mul_(scale)
-            self._mask(weight_step)
-        machine.bias += bias_step
+        self._centre_and_penalise(weights, bias, scale, rate if moves_at_once else None)
+        bias_step = self._precondition_bias(bias, scale, rate)
+        weight_step, size = self._precondition_weights(weights, rate)
+        self._limit(weight_step, size, bias_step, scale)
+        self.machine.bias += bias_step
         if not moves_at_once:
             self._move(weight_step, size)
-
-        for name, block, tensor in self._own if own else ():
-            step = self.optimizers[name].step(own[name]).mul_(rate)
-            if real is not None and name == "stretch":
-                real.stretch(step)
-            else:
-                tensor += step
-                block.constrain()
+        self._move_units(own, rate)
         return None if self.pairs is None else self.pairs.slack()
+
+    def smoothing(self) -> Tensor:
+        """Return what the biases' direction gains if no visible state counts as very rare.
+
+        Without it, the bias of a state that no row has would fall for ever.
+        """
+        return self.offsets.clamp(self.lowest, self.highest).sub_(self.offsets)
 
     def _current_scale(self) -> Tensor | None:
         if self.real is not None and self._scale is not None:
-            self.real.write_scale(self._scale)
+            torch.sqrt(self.real.precision, out=self._scale[self.real.rows])
         return self._scale
 
     @property
@@ -169,10 +161,11 @@ class Ascent:
         self, direction: Tensor, bias: Tensor, scale: Tensor | None, size: Rate | None
     ) -> None:
         weights, l1, l2 = self.machine.weights, self.settings.l1, self.settings.l2
+        if self.settings.bias_l2:
+            bias.add_(self.machine.bias, alpha=-self.settings.bias_l2)
         if uses_cpu_kernels(weights):
-            optional = (
-                None if x is None else x.numpy() for x in (self.machine.coupling.mask, scale)
-            )
+            mask = self.machine.coupling.mask
+            optional = [None if x is None else x.numpy() for x in (mask, scale)]
             self._by_kernel(direction, kernels.Centring(bias.numpy(), l1, l2, *optional), size)
             return
         centres = self._centres
@@ -196,8 +189,15 @@ class Ascent:
                 centred = centred / 2  # as bits
             damping.observe(centred if side or scale is None else centred * scale)
 
-    def _weight_step(self, direction: Tensor, rate: Rate) -> tuple[Tensor, Rate]:
-        """A matrix and a factor, whose product is the step."""
+    def _precondition_bias(self, direction: Tensor, scale: Tensor | None, rate: Rate) -> Tensor:
+        if self.settings.smoothing:
+            direction += self.smoothing()
+        if scale is not None:
+            direction[self.left].mul_(scale)
+        return self.optimizers["bias"].step(direction).mul_(rate)
+
+    def _precondition_weights(self, direction: Tensor, rate: Rate) -> tuple[Tensor, Rate]:
+        """Return a matrix and a factor, whose product is the step."""
         step = self.optimizers["weights"].step(direction)
         if not self.dampings:
             return step, rate
@@ -205,10 +205,28 @@ class Ascent:
         self.dampings[0].apply(direction, 0)
         self.dampings[-1].apply(direction, 1)
         self._mask(direction)
-        return direction, rate * length / (_norm(direction) + 1e-20)
+        return direction, length.mul_(rate).div_(_norm(direction).add_(1e-20))
+
+    def _limit(self, weights: Tensor, size: Rate, bias: Tensor, scale: Tensor | None) -> None:
+        """Shorten the steps where Z is nearly infinite, and return them to the units' own scale."""
+        if self.pairs is not None:
+            self.pairs.temper(weights, size, bias)
+        if scale is not None:
+            weights *= scale[:, None]
+            bias[self.left].mul_(scale)
+            self._mask(weights)
+
+    def _move_units(self, directions: dict[str, Tensor], rate: Rate) -> None:
+        for name, block, tensor in self._own if directions else ():
+            step = self.optimizers[name].step(directions[name]).mul_(rate)
+            if self.real is not None and name == "stretch":
+                self.real.stretch(step)
+            else:
+                tensor += step
+                block.constrain()
 
     def _move(self, step: Tensor, size: Rate) -> None:
-        """The biases absorb what the step does at the centres."""
+        """Move the weights. The biases absorb what the step does at the centres."""
         if uses_cpu_kernels(step):
             self._by_kernel(step, None, size)
             return

@@ -17,13 +17,9 @@ class Optimizer:
     """SGD, or steps scaled by the direction's running root mean square, each with momentum."""
 
     def __init__(
-        self,
-        like: Tensor,
-        name: str,
-        momentum: float,
-        epsilon: float = 1e-4,
+        self, like: Tensor, name: str, momentum: float, epsilon: float = 1e-4,
         sizes: Sequence[int] = (),
-    ) -> None:
+    ) -> None:  # fmt: skip
         """`sizes` are those of the parameters, if several lie end to end in `like`."""
         self._edges = np.cumsum([0, *(sizes or [like.numel()])])
         self.momentum, self.epsilon = momentum, epsilon
@@ -38,7 +34,7 @@ class Optimizer:
         return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
     def step(self, direction: Tensor) -> Tensor:
-        """The step at a rate of 1. It may be `direction` itself, and may be overwritten."""
+        """Return the step at a rate of 1. It may be `direction` itself, and may be overwritten."""
         if self.square is not None and direction.is_cpu:
             return self._by_kernel(direction, torch.empty_like(self.square), None)
         return self.plain_step(direction)

@@ -51,9 +51,8 @@ class Damping(Shrinking):
         image = product(centred.T, product(centred, self.directions)) / len(centred)
         ranks.average(image)
         # The small constant keeps directions alive while the activity has a lower rank.
-        image = (
-            image.lerp(self.directions * self.variances, _MEMORY) + 1e-3 * self.directions
-        ).double()
+        image = image.lerp(self.directions * self.variances, _MEMORY)
+        image = (image + 1e-3 * self.directions).double()
         squares, rotation = torch.linalg.eigh((image.T @ image).nan_to_num(0, 0, 0))
         variances = squares.clamp(min=1e-12).sqrt()
         self.directions.copy_(image @ rotation / variances)

@@ -100,9 +100,8 @@ class RealPairs:
                 self._shift(block * (_MOST_SINGULAR_VALUE / given[-1] - 1))
         gaps = 1 - singular.square()
         loss = 1 - gaps.sqrt()
-        for side, span, basis in zip(
-            self.sides, (self.rows, self.columns), (left, right), strict=True
-        ):
+        spans = self.rows, self.columns
+        for side, span, basis in zip(self.sides, spans, (left, right), strict=True):
             side.directions[span] = basis
             torch.mul(side.directions, loss, out=side.scaled)
         basis = right if len(left) >= len(right) else left

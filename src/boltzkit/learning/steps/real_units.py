@@ -16,9 +16,6 @@ class RealUnits:
         self.machine, self.offsets, self.rows = machine, offsets, real.columns
         self.block, self.precision = real.block, real.block.parameters["precision"]
 
-    def write_scale(self, scale: Tensor) -> None:
-        torch.sqrt(self.precision, out=scale[self.rows])
-
     def stretch_direction(self, weights: Tensor, bias: Tensor, by_precision: Tensor) -> Tensor:
         """The gradient for narrowing each unit about its offset, couplings and all."""
         machine, rows = self.machine, self.rows

@@ -1,0 +1,23 @@
+"""A switch for each heuristic that no parameter turns off. docs/ablations.md measures them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Heuristics:
+    l2_search: bool = True
+    l1_trials: bool = True
+    gap_penalty: bool = True
+    collapse_check: bool = True
+    warm_start: bool = True
+    rebalancing: bool = True
+    smoothing: bool = True
+    sparse_start: bool = True
+    spin_scaling: bool = True
+    deep_l2_search: bool = True
+    deep_sparse_start: bool = True
+    narrow_pretraining: bool = True
+    halved_upper_weights: bool = True
+
+
+active = Heuristics()  # benchmarks/ablation.py swaps this.
