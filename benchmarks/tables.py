@@ -6,23 +6,35 @@ import numpy as np
 import pandas as pd
 from common import arguments, timed
 from sklearn import datasets
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
 import boltzkit
 
-FILES = {"votes": "house-votes-84.data", "penguins": "penguins.csv", "adult": "adult.data.gz"}
+FILES = {
+    "votes": "house-votes-84.data",
+    "penguins": "penguins.csv",
+    "penguins_raw": "penguins_raw.csv",
+    "adult": "adult.data.gz",
+} | {
+    name: f"{name}.csv.gz"
+    for name in ["airquality", "bfi", "concrete", "diamonds", "mlc_churn", "mpg", "NMES1988", "planets", "taxis", "tips", "titanic"]
+}  # fmt: skip
 BUNDLED = ("iris", "wine", "breast_cancer", "diabetes")
-HIDDEN_SHARE = 0.2
+DROPPED = {"mpg": ["name"], "taxis": ["pickup", "dropoff"]}
+N_ROWS = {"diamonds": 3000, "taxis": 2000, "NMES1988": 2000, "bfi": 1500}
+HIDDEN_SHARE, N_SAMPLES = 0.2, 10_000
+MOST_CELLS_FOR_PEERS = 200_000
 
 
 def table(folder, name):
     if name in FILES:
-        frame = boltzkit.read(folder / "tables" / FILES[name])
+        frame = boltzkit.read(folder / "tables" / FILES[name]).drop(columns=DROPPED.get(name, []))
     else:
         frame = getattr(datasets, f"load_{name}")(as_frame=True).data
+    frame = frame.sample(N_ROWS[name], random_state=0) if name in N_ROWS else frame
     return frame.astype(dict.fromkeys(frame.select_dtypes("number"), float))
 
 
@@ -48,47 +60,44 @@ def by_peer(imputer, frame):
     return filled
 
 
+def by_column_mean(frame):
+    numbers = frame.select_dtypes("number")
+    return frame.fillna(frame.mode().iloc[0].to_dict() | numbers.mean().to_dict())
+
+
 def errors(filled, truth, hidden):
-    """The RMSE in standard deviations, and the share of wrong categories."""
+    """The mean over numeric columns of the RMSE in deviations, and the share of wrong categories."""
     numbers = truth.select_dtypes("number").columns
     labels = truth.columns.difference(numbers)
-    scaled = ((filled[numbers] - truth[numbers]) / truth[numbers].std()).to_numpy()[
-        hidden[numbers].to_numpy(bool)
-    ]
+    scaled = ((filled[numbers] - truth[numbers]) / truth[numbers].std())[hidden[numbers]]
     wrong = (filled[labels] != truth[labels]).to_numpy()[hidden[labels].to_numpy(bool)]
-    return [
-        np.sqrt(np.mean(scaled**2)) if scaled.size else np.nan,
-        wrong.mean() if wrong.size else np.nan,
-    ]
+    return (
+        f"{np.sqrt((scaled**2).mean()).mean():.3f} / {wrong.mean() if wrong.size else np.nan:.3f}"
+    )
 
 
 def impute(options, name):
     truth = table(options.data, name)
-    methods = {
-        "boltzkit": lambda frame: boltzkit.RBM(**options.parameters).fit(frame).impute(frame),
-        "KNN": lambda frame: by_peer(KNNImputer(), frame),
-        "iterative": lambda frame: by_peer(IterativeImputer(random_state=0), frame),
-    }
-    if len(truth) < 1000 and not options.validation:
-        forest = RandomForestRegressor(30, random_state=0)
-        methods["forest"] = lambda frame: by_peer(
-            IterativeImputer(forest, max_iter=4, random_state=0), frame
-        )
-    if options.validation and len(truth) > 1000:
-        truth = truth[:5000]
-    results = {method: [] for method in methods}
-    for repeat in range(3 if len(truth) < 1000 else 1):
-        rng = np.random.default_rng(repeat + 100 * options.validation)
-        hidden = truth.notna() & (rng.random(truth.shape) < HIDDEN_SHARE)
-        for method, fill in methods.items():
-            filled, seconds = timed(lambda: fill(truth.mask(hidden)))
-            results[method].append([*errors(filled, truth, hidden), seconds])
-    means = {method: np.mean(runs, 0) for method, runs in results.items()}
-    ratios = means["boltzkit"][:2] / np.minimum(means["KNN"], means["iterative"])[:2]
-    shown = "; ".join(
-        f"{method} {a:.3f} / {b:.3f} in {s:.1f} s" for method, (a, b, s) in means.items()
-    )
-    print(f"{name}: ratio {ratios[0]:.3f} / {ratios[1]:.3f}; {shown}", flush=True)
+    rng = np.random.default_rng(100 * options.validation)
+    hidden = truth.notna() & (rng.random(truth.shape) < HIDDEN_SHARE)
+    gappy = truth.mask(hidden)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        model, fitting = timed(lambda: boltzkit.RBM(**options.parameters).fit(gappy))
+    filled, filling = timed(lambda: model.impute(gappy))
+    samples = model.sample(N_SAMPLES)
+    kept = list(samples)  # Identifiers, dates and free text are left out of every method.
+    truth, hidden, gappy = truth[kept], hidden[kept], gappy[kept]
+    results = {"boltzkit": filled, "mean": by_column_mean(gappy)}
+    if pd.get_dummies(truth).size <= MOST_CELLS_FOR_PEERS:
+        results["KNN"] = by_peer(KNNImputer(), gappy)
+        results["iterative"] = by_peer(IterativeImputer(random_state=0), gappy)
+    known = gappy.select_dtypes("number")
+    inside = (samples[known.columns] >= known.min()) & (samples[known.columns] <= known.max())
+    shown = "; ".join(f"{who} {errors(x, truth, hidden)}" for who, x in results.items())
+    print(
+        f"{name}: {shown}; {fitting + filling:.0f} s; {(~inside).sum().sum()} sampled values "
+        f"out of range; log-likelihood {model.log_likelihood(gappy[:500])}", flush=True,
+    )  # fmt: skip
 
 
 def synthetic(options):

@@ -18,6 +18,7 @@ _HOMES = {
     "Diagnostics": "fitted.diagnostics",
     "Progress": "estimators.callbacks",
     "DivergenceError": "learning.loop",
+    "RunawayError": "learning.trained",
     "load": "estimators.files",
     "read": "io.data_files",
     "read_alignment": "io.data_files.families",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from .io.data_files import write as write
     from .io.data_files.families import read_alignment as read_alignment
     from .learning.loop import DivergenceError as DivergenceError
+    from .learning.trained import RunawayError as RunawayError
     from .likelihood.estimate import Estimate as Estimate
     from .tables.alignments import sequence_weights as sequence_weights
     from .tables.families import Alignment as Alignment

@@ -1,6 +1,5 @@
 """Modes that plain annealing misses, on machines whose truth is a small sum."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from oracle import FALSE_ALARM, Law
 from scipy.linalg import block_diag
 from scipy.special import expit
 
-from boltzkit import RBM, BoltzmannMachine
+from boltzkit import RBM, BoltzmannMachine, plots
 from boltzkit.learning.rules import contrastive
 from boltzkit.sampling import landscape, modes
 from boltzkit.sampling.independent import EquilibriumWarning
@@ -124,19 +123,14 @@ def test_independent_parts_are_weighed_apart():
 
 
 def test_samples_take_longer_until_they_settle_and_else_warn(monkeypatch):
-    """Without its modes on the map, a cold magnet's chains need many steps to follow its field."""
+    """Without its modes on the map, one annealing run leaves a third of these chains down."""
     monkeypatch.setattr(landscape, "survey", lambda _, base, seed: landscape.Landscape(base))
-
-    def share_up(n_sweeps):
-        model = BoltzmannMachine.from_parameters(
-            0.008 * EVERY_PAIR, np.full(100, 0.005), visible="spin"
-        )
-        return (model.sample(150, None, 0.25, 0, n_sweeps).sum(1) > 0).mean()
-
-    with pytest.warns(EquilibriumWarning, match="n_sweeps"):
-        assert share_up(4) < 0.9
-    with warnings.catch_warnings(action="error"):
-        assert share_up(1000) > 0.9  # One run of that length gives two thirds.
+    model = BoltzmannMachine.from_parameters(
+        0.008 * EVERY_PAIR, np.full(100, 0.005), visible="spin"
+    )
+    with pytest.warns(EquilibriumWarning, match="800 sweeps.*n_sweeps"):
+        rows = model.sample(200, temperature=0.25, random_state=0, n_sweeps=200)
+    assert (rows.sum(1) > 0).mean() > 0.9
 
 
 def test_training_chains_are_offered_a_far_mode():
@@ -155,11 +149,13 @@ def runaway_rows(n=400):
     return rng.random((n, 60)) < rng.choice([0.02, 0.15], (n, 1), p=[0.8, 0.2])
 
 
-def test_a_model_that_ran_away_is_no_density():
+def test_a_model_that_ran_away_is_no_density(tmp_path):
     X = runaway_rows(2000)
     model = BoltzmannMachine(rule="pseudo_likelihood", n_updates=300, l2=0, random_state=0).fit(X)
     assert model.log_partition().value >= -model.free_energy(np.ones((1, 60)))[0] > 10
     for use in (model.score, model.score_samples, lambda _: model.sample(5)):
         with pytest.raises(ValueError, match="rule='pcd'"):
             use(X)
+    plots.write_report(model, tmp_path / "page.html", X)
+    assert all(x in (tmp_path / "page.html").read_text() for x in ("unlike any", "Couplings"))
     assert model.impute(np.where(np.arange(60) < 30, np.nan, X[:50])).mean() < 0.05

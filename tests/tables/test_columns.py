@@ -61,7 +61,12 @@ def generated(n_examples):
 @generated(5)
 def test_samples_keep_the_range_and_the_mean(name, data):
     table = with_gaps(data.draw(tables(name)), data.draw(st.sampled_from([0, 0.2])))
-    samples = DENSITIES[name]().fit(table).sample(1000, n_sweeps=60)
+    model = DENSITIES[name]().fit(table)
+    samples = model.sample(1000, n_sweeps=60)
+    # A bit that never varied is still a bit, and smoothing gives its other state half a row.
+    is_fixed_bit = (table.std() == 0) & (pd.Series(model.column_types_) != "gaussian")
+    assert ((samples != table.min()).mean()[is_fixed_bit] < 3 / N_ROWS).all()
+    table, samples = (x.loc[:, ~is_fixed_bit] for x in (table, samples))
     assert ((samples >= table.min()) & (samples <= table.max())).all().all()
     assert ((samples.mean() - table.mean()).abs() <= 0.25 * table.std()).all()
     for column in table.columns[(table.fillna(0) % 1 == 0).all()]:

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from ..atomic import check_output, replacing
 from ..fitted.diagnostics import LONGEST_MIXING_TIME, Diagnostics
 from ..io.model_files.container import FilePath
+from ..learning.trained import RunawayError
 from ..likelihood.estimate import Estimate
 from ..tables.containers import holds_sequences
 from . import comparisons, images, sequences, training
@@ -191,6 +192,12 @@ def _sections(model: Any, X: Any, y: Any, weights: Any) -> Iterator[str]:
             f"As in training, rows that are at least {model._model.identity:.0%} identical share "
             f"one weight, so these {len(weights):,} rows count as {weights.sum():,.1f}."
         )
+    if is_density:
+        try:
+            model._model.body.top.check_is_density()
+        except RunawayError as error:
+            is_density, X = False, None
+            yield _text("Likelihood", "h2") + _text(str(error))
     if X is not None and is_density:
         yield _text("Likelihood", "h2") + _text(
             " ".join(_likelihood_in_words(model.log_likelihood(X, weights)))

@@ -26,8 +26,8 @@ Draw = Callable[[Tensor], Tensor]  # from random streams to states of the first 
 
 _MOST_EXACT_STATES = 2**16
 _PILOT_CHAINS = 512
-_LENGTHENINGS = 1, 4, 16  # times the sweeps that were asked for
-_MOST_RUNS, _MOST_WORK = 8, 32  # annealing runs to choose a sample from; and runs times lengthening
+_LENGTHENINGS = 1, 4  # times the sweeps that were asked for
+_N_RUNS = 8  # of annealing, to choose each sample from where one run is in doubt
 _EVEN, _CHOOSABLE = 0.25, 1.5  # variances of log-weights: one run will do; a few runs will do
 _CHEAP_WEIGHTS = 2**16  # A larger machine works longer only on evidence of a bias.
 _N_DIRECTIONS, _FORGOTTEN = 16, 0.3  # principal components; and a correlation with the past
@@ -102,9 +102,8 @@ def _by_chains(machine: Machine, landscape: Landscape, n_sweeps: int) -> tuple[D
             found = _after_sweeps(machine, mixture, pilot.chains, shares, log_weights, total // 2)
             remembers, is_biased = found
             is_in_doubt = remembers and (is_biased or machine.weights.numel() <= _CHEAP_WEIGHTS)
-        n_runs = min(_MOST_RUNS, _MOST_WORK // factor) if is_in_doubt else 1
-        draw = partial(_draw, machine, mixture, total, n_runs)
-        if not is_in_doubt or variance <= _CHOOSABLE * n_runs / _MOST_RUNS:
+        draw = partial(_draw, machine, mixture, total, _N_RUNS if is_in_doubt else 1)
+        if not is_in_doubt or variance <= _CHOOSABLE:
             return draw, landscape.is_complete
     return draw, False
 
