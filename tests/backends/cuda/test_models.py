@@ -47,8 +47,11 @@ def quick_kernels(monkeypatch):
             return results
 
     def uniform(counters, width):
+        def on_host(own, out):
+            out.copy_(torch.from_numpy(random.cpu.uniform(own.numpy(), width)))
+
         out = counters.new_empty(len(counters), width, dtype=torch.float32)
-        opaque(lambda own, out: out.copy_(random.cpu.uniform(own, width)), counters, out)
+        opaque(on_host, counters, out)
         return out
 
     for name in ("_BURN_IN", "_BURN_IN_FOR_DRAWS"):  # Each operation takes 100 times as long here.
