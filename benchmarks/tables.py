@@ -13,15 +13,16 @@ from sklearn.impute import IterativeImputer, KNNImputer
 
 import boltzkit
 
-FILES = {
+_COMPRESSED = (
+    "airquality", "bfi", "concrete", "diamonds", "mlc_churn", "mpg", "NMES1988", "planets", "taxis",
+    "tips", "titanic",
+)  # fmt: skip
+FILES = {name: f"{name}.csv.gz" for name in _COMPRESSED} | {
     "votes": "house-votes-84.data",
     "penguins": "penguins.csv",
     "penguins_raw": "penguins_raw.csv",
     "adult": "adult.data.gz",
-} | {
-    name: f"{name}.csv.gz"
-    for name in ["airquality", "bfi", "concrete", "diamonds", "mlc_churn", "mpg", "NMES1988", "planets", "taxis", "tips", "titanic"]
-}  # fmt: skip
+}
 BUNDLED = ("iris", "wine", "breast_cancer", "diabetes")
 DROPPED = {"mpg": ["name"], "taxis": ["pickup", "dropoff"]}
 N_ROWS = {"diamonds": 3000, "taxis": 2000, "NMES1988": 2000, "bfi": 1500}
@@ -66,7 +67,7 @@ def by_column_mean(frame):
 
 
 def errors(filled, truth, hidden):
-    """The mean over numeric columns of the RMSE in deviations, and the share of wrong categories."""
+    """The numeric columns' mean RMSE in deviations, and the share of wrong categories."""
     numbers = truth.select_dtypes("number").columns
     labels = truth.columns.difference(numbers)
     scaled = ((filled[numbers] - truth[numbers]) / truth[numbers].std())[hidden[numbers]]
