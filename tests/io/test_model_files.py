@@ -46,24 +46,24 @@ def test_a_loaded_model_is_the_same_model(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_format_1_still_opens(name):
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda x: x.name)
+def test_older_formats_still_open(folder, name, tmp_path):
     """These files are never written again: they stand for the ones that users have."""
     rows = pd.read_json(FORMAT_1 / "rows.json")
-    wanted = json.loads((FORMAT_1 / "outputs.json").read_text())[name]
-    np.testing.assert_allclose(
-        outputs(boltzkit.load(FORMAT_1 / f"{name}.safetensors"), rows), wanted, atol=0.02, rtol=1e-4
-    )
-
-
-def test_format_2_still_opens():
-    rows = pd.read_json(FORMAT_1 / "rows.json")
-    model = boltzkit.load(FORMAT_2 / "rbm.safetensors")
-    wanted = json.loads((FORMAT_1 / "outputs.json").read_text())["rbm"]
+    wanted = json.loads((folder / "outputs.json").read_text())[name]
+    model = boltzkit.load(folder / f"{name}.safetensors")
     np.testing.assert_allclose(outputs(model, rows), wanted, atol=0.02, rtol=1e-4)
-    assert (
-        model._model.schema.columns
-        == boltzkit.load(FORMAT_1 / "rbm.safetensors")._model.schema.columns
+    model.save(tmp_path / "again")
+    np.testing.assert_array_equal(
+        outputs(boltzkit.load(tmp_path / "again"), rows), outputs(model, rows)
     )
+
+
+def test_formats_1_and_2_hold_the_same_columns():
+    first, second = (
+        boltzkit.load(x / "rbm.safetensors")._model.schema for x in (FORMAT_1, FORMAT_2)
+    )
+    assert first.columns == second.columns
 
 
 def test_equal_labels_of_other_types_stay_apart(tmp_path):

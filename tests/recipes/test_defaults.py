@@ -232,6 +232,8 @@ def test_watching_changes_nothing(capsys):
     output = capsys.readouterr()
     assert "120/120" in output.err
     assert not output.out
+    np.testing.assert_array_equal(watched.sample(5), quiet.sample(5))
+    assert "Sampling" in capsys.readouterr().err
 
 
 def test_diagnostics_tell_models_apart():

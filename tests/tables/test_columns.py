@@ -122,6 +122,12 @@ def test_an_array_and_a_frame_agree(name, data):
     np.testing.assert_array_equal(of_frame.impute(table), of_array.impute(array))
 
 
+def test_samples_do_not_pile_up_on_the_ends_of_a_range():
+    shares = pd.DataFrame({"share": np.random.default_rng(0).uniform(1, 2, 300)})
+    samples = RBM(**QUICK).fit(shares).sample(1000, n_sweeps=9).share
+    assert samples.between(shares.share.min(), shares.share.max(), "neither").all()
+
+
 def test_types_of_numbers():
     table = pd.DataFrame({"bit": [0, 1, 1], "spin": [-1, 1, 1], "dose": [5, 10, 5], "one": 1})
     kinds = ["binary", "spin", "gaussian", "gaussian"]

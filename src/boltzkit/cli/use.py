@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -136,6 +137,7 @@ def sample(
     is_picture = output.suffix.lower() == ".png"
     check_output(output, [model_path]) if is_picture else check_table_output(output, model_path)
     model = load_for("sample", model_path, "Fit an rbm, bm, dbn or dbm.")
+    model.set_params(verbose=sys.stderr.isatty())
     rows = model.sample(n, pairs("--given", given), temperature, chosen_seed(seed))
     if is_picture:
         from ..plots import image_grid

@@ -28,7 +28,9 @@ def checked_sample(
     temperature = parameters.number("temperature", temperature, zero=False)
     n_sweeps, seed = parameters.whole("n_sweeps", n_sweeps, 1), estimator._fresh_seed(random_state)
     given = {} if given is None else given
-    return samples.independent(model, lambda x: sampler(x, temperature, n_sweeps), n, given, seed)
+    return samples.independent(
+        model, lambda x: sampler(x, temperature, n_sweeps), n, given, seed, estimator.verbose
+    )
 
 
 class Density(Estimator):

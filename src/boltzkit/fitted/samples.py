@@ -1,9 +1,11 @@
 """New rows: independent ones, and those that Gibbs sweeps lead to."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.progress import track
 from torch import Tensor
 
 from ..backends import random
@@ -22,16 +24,17 @@ _SWEEPS_FOR_GAPS = 50
 
 def independent(
     model: Fitted[Body], sampler: Callable[[Tensor], Draw], n: int, given: Mapping[Any, Any],
-    seed: int,
+    seed: int, verbose: bool,
 ) -> Any:  # fmt: skip
     """`sampler` takes a row of states that holds only the `given` values."""
     schema = model.schema
     check_room("The result", 4 * n * len(schema.places), CPU)
     fixed, row = schema.given_row(given)
     draw, counters = sampler(row), random.streams(seed, n, device=model.device)
-    parts = (
-        draw(counters[span])[:, : schema.layer.size] for span in spans(n, schema.layer.width + 256)
-    )
+    batches: Iterable[slice] = list(spans(n, schema.layer.width + 256))
+    if verbose:
+        batches = track(batches, "Sampling", console=Console(stderr=True), auto_refresh=False)
+    parts = (draw(counters[span])[:, : schema.layer.size] for span in batches)
     codes = collect(n, map(schema.decode, parts))
     return output.present(schema, np.where(np.isnan(fixed), codes, fixed) if given else codes)
 

@@ -281,8 +281,19 @@ class Numbers:
             deviation=torch.where(has_moved, 1, self.deviation),
         )
 
+    def _folded(self, z: Tensor) -> Tensor:
+        """Mirror draws from beyond the range back into it, or they would pile up on its ends.
+
+        A whole number or a zero may well stand at an end in many rows, so those are left to do so.
+        """
+        ends = torch.stack([self.low, self.high])
+        low, high = (
+            self._standardise(ends).double().masked_fill(self.whole | (ends == 0), torch.nan)
+        )
+        return torch.where(z < low, 2 * low - z, torch.where(z > high, 2 * high - z, z))
+
     def decode(self, encoded: Tensor) -> Tensor:
-        x = self.settle(self._restore(encoded[:, -len(self.atoms) :].double()))
+        x = self.settle(self._restore(self._folded(encoded[:, -len(self.atoms) :].double())))
         which, rest = encoded[:, : -len(self.atoms)].long(), x[:, self.first_with_atoms :]
         atoms = self.atoms[self.first_with_atoms :]
         only_atoms = self.only_atoms[self.first_with_atoms :]
