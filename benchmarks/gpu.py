@@ -81,6 +81,7 @@ def updates(options, X, _):
     n, data = 5000 if device != "cpu" else 20, torch.tensor(X, device=device)
     for optimizer in ("sgd", "auto"):
         budget = {"n_updates": n, "batch_size": 256, "n_sweeps": 10, "optimizer": optimizer}
+        budget["sampler"] = "gibbs" if optimizer == "sgd" else "jumps"
         report(
             f"{n} updates by {optimizer}, batch 256, 10 sweeps",
             boltzkit=_waiting(lambda: RBM(500, **budget | options.parameters).fit(X)),

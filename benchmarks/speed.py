@@ -65,7 +65,8 @@ def against_sklearn(name, X, n_hidden, batch_size, epochs):
 
 def training(options, X):
     against_sklearn("MNIST", X, 500, 100, 2)
-    ours = RBM(500, optimizer="sgd", n_updates=200, batch_size=256, n_sweeps=10, random_state=0)
+    budget = {"n_updates": 200, "batch_size": 256, "n_sweeps": 10}
+    ours = RBM(500, optimizer="sgd", sampler="gibbs", random_state=0, **budget)
     report(
         "fit by SGD, MNIST, batch 256, 10 sweeps, 200 updates",
         boltzkit=lambda: ours.fit(X),

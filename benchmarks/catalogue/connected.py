@@ -54,7 +54,12 @@ def _shared(data, label, rows, codes, n_states, ours, fits, sweeps):
     """`fits` and `sweeps` give the peers' functions, for a number of updates or of sweeps."""
 
     def fit(**choices):
-        sgd = {"optimizer": "sgd", "batch_size": data.batch_size, "random_state": 0}
+        sgd = {
+            "optimizer": "sgd",
+            "sampler": "gibbs",
+            "batch_size": data.batch_size,
+            "random_state": 0,
+        }
         return boltzkit.BoltzmannMachine(**sgd, **choices).fit(rows())
 
     if data.n_rows is None:
@@ -162,7 +167,9 @@ def potts_jobs(data):
         lambda: boltzkit.sequence_weights(rows()[:10_000]),
         {"adabmDCA": lambda: compute_weights(data.dense[:10_000])},
     )
-    restricted = partial(boltzkit.RBM, data.n_hidden, optimizer="sgd", batch_size=data.batch_size)
+    restricted = partial(
+        boltzkit.RBM, data.n_hidden, optimizer="sgd", sampler="gibbs", batch_size=data.batch_size
+    )
     yield (
         "Potts RBM.fit, 10 sweeps",
         lambda: restricted(n_updates=50).fit(rows()),

@@ -21,7 +21,12 @@ def jobs(data):
 
 
 def _textbook(data, **choices):
-    return {"optimizer": "sgd", "batch_size": data.batch_size, "random_state": 0} | choices
+    return {
+        "optimizer": "sgd",
+        "sampler": "gibbs",
+        "batch_size": data.batch_size,
+        "random_state": 0,
+    } | choices
 
 
 def _fitted(kind, sizes, data):

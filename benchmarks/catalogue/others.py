@@ -40,7 +40,13 @@ def jobs(data):
     if data.name not in ("small", "sparse"):
         return
     sizes, size = (data.n_hidden, data.n_hidden // 2), data.batch_size
-    sgd = {"optimizer": "sgd", "batch_size": size, "n_sweeps": 5, "random_state": 0}
+    sgd = {
+        "optimizer": "sgd",
+        "sampler": "gibbs",
+        "batch_size": size,
+        "n_sweeps": 5,
+        "random_state": 0,
+    }
     chunk = cache(lambda: data.X[: 20 * size])
 
     connected = cache(lambda: boltzkit.BoltzmannMachine(10, n_updates=50).fit(data.X))

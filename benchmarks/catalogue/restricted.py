@@ -23,7 +23,11 @@ def jobs(data):
 def _training(data):
     def ours(n_updates=None, **choices):
         budget = {"n_updates": n_updates or data.n_updates, "batch_size": data.batch_size}
-        choices = {"optimizer": "sgd", "n_sweeps": 1, "random_state": 0} | budget | choices
+        choices = (
+            {"optimizer": "sgd", "sampler": "gibbs", "n_sweeps": 1, "random_state": 0}
+            | budget
+            | choices
+        )
         return boltzkit.RBM(data.n_hidden, **choices)
 
     def sklearn():
@@ -46,9 +50,10 @@ def _training(data):
     yield "RBM.fit, cd", lambda: ours(rule="cd").fit(data.X), {"learnergy": learnergy}
     short = 30 if data.name == "wide" else 200
     for optimizer, theirs in (("sgd", torch.optim.SGD), ("auto", torch.optim.RMSprop)):
+        step = {"optimizer": optimizer, "sampler": "gibbs" if optimizer == "sgd" else "jumps"}
         yield (
             f"RBM.fit, pcd of 10 sweeps, {optimizer}",
-            lambda optimizer=optimizer: ours(short, n_sweeps=10, optimizer=optimizer).fit(data.X),
+            lambda step=step: ours(short, n_sweeps=10, **step).fit(data.X),
             {"rbms": partial(rbms, short, 10, optimizer=theirs)},
         )
     yield (

@@ -8,6 +8,7 @@ from examples import digits
 from sklearn.base import clone
 
 from boltzkit import DBM, RBM, BoltzmannMachine
+from boltzkit.learning import fused
 from boltzkit.recipes import defaults, heuristics, penalties
 
 X = digits()[0][:300, 16:40]
@@ -86,6 +87,15 @@ def test_a_given_penalty_outlasts_the_search(given):
     model = fitted(RBM(8), **given)
     assert has_searched(model)
     assert replace(model.settings_, **given) == model.settings_
+
+
+def test_the_fused_driver_smooths_a_state_that_no_row_has(monkeypatch):
+    rows, model = X * (np.arange(24) > 0), RBM(8, optimizer="sgd", n_sweeps=1, n_updates=100)
+    fast = fitted(model, rows).visible_bias_[0]
+    monkeypatch.setattr(fused, "suits", lambda *_: False)
+    assert fast == pytest.approx(fitted(model, rows).visible_bias_[0], abs=1e-4)
+    monkeypatch.setattr(heuristics, "active", heuristics.Heuristics(smoothing=False))
+    assert fast > fitted(model, rows).visible_bias_[0] + 1e-3
 
 
 @pytest.mark.usefixtures("short_runs")

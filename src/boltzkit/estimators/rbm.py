@@ -54,8 +54,7 @@ class RBM(Undirected):
                 f"weights must be visible by hidden, with a bias for each unit, but the shapes "
                 f"are {weights.shape}, {a.shape} and {b.shape}."
             )
-        params["n_hidden"] = len(b)
-        model = cls(**params)
+        model = cls(**params | {"n_hidden": len(b)})
         return model._adopt_parameters(len(a), weights, np.concatenate([a, b]))
 
     @property

@@ -27,11 +27,10 @@ _UPPER_SHARE = 0.5
 
 def _greedy_layers(hidden: Sequence[Layer]) -> list[Layer]:
     """Keep at most half as many units as below. More would repeat each other, and trap chains."""
-    if not heuristics.active.narrow_pretraining:
-        return list(hidden)
     layers = [hidden[0]]
     for layer in hidden[1:]:
-        size = min(layer.size, (layers[-1].size + 1) // 2)
+        half = (layers[-1].size + 1) // 2
+        size = min(layer.size, half) if heuristics.active.narrow_pretraining else layer.size
         layers.append(Layer((layer.blocks[0].select(slice(size)),)))
     return layers
 

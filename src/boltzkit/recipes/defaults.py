@@ -14,12 +14,8 @@ _FEWEST_SWEEPS_FOR_JUMPS = 3  # A jump costs about five sweeps, which would outw
 _MOST_WEIGHT_UPDATES = 4 * 10**9  # about two minutes on two cores
 
 
-def _clip(value: float, low: float, high: float) -> float:
-    return max(low, min(high, value))
-
-
 def n_hidden(visible_width: int) -> int:
-    return 16 * math.ceil(_clip(4 * visible_width, 64, 256) / 16)
+    return 16 * math.ceil(min(max(4 * visible_width, 64), 256) / 16)
 
 
 def batch_size(effective_rows: float) -> int:
@@ -31,16 +27,15 @@ def weight_scale(machine: Machine) -> int:
 
     Rates and penalties follow it, so that the coding makes no difference to what is learned.
     """
-    if machine.is_lateral or not heuristics.active.spin_scaling:
-        return 1
-    return 2 ** sum(layer.is_spins for layer in machine.layers)
+    is_scaled = heuristics.active.spin_scaling and not machine.is_lateral
+    return 2 ** sum(layer.is_spins for layer in machine.layers) if is_scaled else 1
 
 
 def n_updates(machine: Machine, effective_rows: float, n_sweeps: int) -> int:
     """Return 40 sqrt(rows) within limits, or fewer updates where the machine is large."""
     # The rest of an update costs about as much as ten sweeps.
     affordable = _MOST_WEIGHT_UPDATES / machine.weights.numel() * 20 / (10 + min(n_sweeps, 10))
-    wanted = _clip(40 * math.sqrt(effective_rows), FEWEST_UPDATES, _MOST_UPDATES)
+    wanted = min(max(40 * math.sqrt(effective_rows), FEWEST_UPDATES), _MOST_UPDATES)
     return 100 * round(min(wanted, max(1_000, affordable)) / 100)
 
 
@@ -57,7 +52,7 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
     if optimizer == "sgd":
         rate = (0.05 if is_discrete else 0.005) / scale**2
     else:  # A scaled step moves each weight by about the rate, and a field by sqrt(fan) times that.
-        rate = _clip(0.5 / math.sqrt(fan), 0.002, 0.1 if is_discrete else 0.025) / scale
+        rate = min(max(0.5 / math.sqrt(fan), 0.002), 0.1 if is_discrete else 0.025) / scale
     momentum = pick("momentum", 0.9 if optimizer == "adam" else 0.0)
     # A Gaussian prior, which is wider where a unit has few inputs.
     l2, bias_l2 = pick("l2", scale**2 * min(6.0, fan / 30) / max(effective_rows, 500)), 0.0

@@ -47,14 +47,10 @@ def wake_sleep(
     """Untie and train copies of the layers. `greedy` trained `top`, and `bottom` fills gaps."""
     n_updates = -(-greedy.n_updates // 3) if asked.n_updates is None else asked.n_updates
     rate = asked.learning_rate or greedy.learning_rate / _WAKE_SLEEP_SLOWER
-    settings = replace(
-        greedy,
-        rule="cd" if greedy.rule in ("cd", *RECONSTRUCTION_RULES) else "pcd",
-        learning_rate=rate,
-        n_updates=greedy.n_updates + n_updates,
-        activations=(None, None),
-        n_sweeps=asked.n_sweeps or 10,
-    )
+    rule = "cd" if greedy.rule in ("cd", *RECONSTRUCTION_RULES) else "pcd"
+    settings = replace(greedy, rule=rule, learning_rate=rate, activations=(None, None))
+    total, n_sweeps = greedy.n_updates + n_updates, asked.n_sweeps or 10
+    settings = replace(settings, n_updates=total, n_sweeps=n_sweeps)
     seed = random.derive(seed, "wake-sleep")
     top_learner = MachineLearner(top.machine.copy(), settings, top_data, seed)
     top_learner.start_chains_at(top.chains)

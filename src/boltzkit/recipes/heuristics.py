@@ -1,10 +1,9 @@
 """A switch for each heuristic that no parameter turns off. docs/ablations.md measures them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Heuristics:
+class Heuristics(NamedTuple):
     l2_search: bool = True
     l1_trials: bool = True
     gap_penalty: bool = True

@@ -101,11 +101,8 @@ class Search:
     def _trial(self, machine: Machine, l1: float, l2: float) -> _Trial:
         full = self._penalised(l1, l2, self.data)
         label = f"{self.name}, trying l1={full.l1:.2g} l2={full.l2:.2g}"
-        short = replace(
-            self._penalised(l1, l2, self.kept),
-            n_updates=math.ceil(full.n_updates * _TRIAL_SHARE),
-            n_sweeps=math.ceil(full.n_sweeps / 2),
-        )
+        n_updates, n_sweeps = math.ceil(full.n_updates * _TRIAL_SHARE), math.ceil(full.n_sweeps / 2)
+        short = replace(self._penalised(l1, l2, self.kept), n_updates=n_updates, n_sweeps=n_sweeps)
         learner = MachineLearner(machine.copy(), short, self.kept, self.seed)
         self.trainer.train(learner.stage(label, self.kept))
         if not self.trainer.is_stopped:

@@ -7,7 +7,7 @@ from torch import Tensor, inf
 
 from ...backends import random
 from ...backends.choice import uses_cpu_kernels
-from ...backends.cpu import ascent as kernels
+from ...backends.cpu.ascent import Centring, Move, update
 from ...backends.graphs import Graphs
 from ...models.machine import Machine
 from .. import ranks
@@ -66,10 +66,8 @@ class Ascent:
         self.lowest[seen], self.highest[seen] = machine.visible.mean_range(settings.smoothing)
         likes = {"weights": machine.weights, "bias": machine.bias}
         likes |= {name: tensor for name, _, tensor in self._own}
-        self.optimizers = {
-            name: Optimizer(like, settings.optimizer, settings.momentum)
-            for name, like in likes.items()
-        }
+        method = settings.optimizer, settings.momentum
+        self.optimizers = {name: Optimizer(like, *method) for name, like in likes.items()}
         self._graphs = Graphs(machine.device)
         self.dampings = [
             Damping(layer.width, random.derive(seed, "damping", side), machine.device)
@@ -150,12 +148,10 @@ class Ascent:
         if self.machine.coupling.mask is not None:
             matrix *= self.machine.coupling.mask
 
-    def _by_kernel(
-        self, step: Tensor, centring: kernels.Centring | None, size: Rate | None
-    ) -> None:
-        move = None if size is None else kernels.Move(float(size), self.machine.bias.numpy())
+    def _by_kernel(self, step: Tensor, centring: Centring | None, size: Rate | None) -> None:
+        move = None if size is None else Move(float(size), self.machine.bias.numpy())
         arrays = step.numpy(), self.machine.weights.numpy(), self._centres.numpy()
-        kernels.update(*arrays, centring, move)
+        update(*arrays, centring, move)
 
     def _centre_and_penalise(
         self, direction: Tensor, bias: Tensor, scale: Tensor | None, size: Rate | None
@@ -166,7 +162,7 @@ class Ascent:
         if uses_cpu_kernels(weights):
             mask = self.machine.coupling.mask
             optional = [None if x is None else x.numpy() for x in (mask, scale)]
-            self._by_kernel(direction, kernels.Centring(bias.numpy(), l1, l2, *optional), size)
+            self._by_kernel(direction, Centring(bias.numpy(), l1, l2, *optional), size)
             return
         centres = self._centres
         columns = [centres[self.left], bias[self.left]]
