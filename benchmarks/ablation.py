@@ -190,7 +190,7 @@ def table_row(fits, title, n_seeds):
             (gains if gain > 0 else losses).append(cell)
         else:
             unclear.append((abs(gain), cell))
-    rest = f"{len(unclear)}, at most {max(unclear)[1]}" if unclear else ""
+    rest = f"{len(unclear)}; largest: {max(unclear)[1]}" if unclear else ""
     cells = title, ", ".join(gains), ", ".join(losses), rest
     return (
         f"| {' | '.join(cells)} | {live[0]:.0f} / {live[1]:.0f} | {seconds[0] / seconds[1]:.1f} |"

@@ -54,7 +54,8 @@ class RBM(Undirected):
                 f"weights must be visible by hidden, with a bias for each unit, but the shapes "
                 f"are {weights.shape}, {a.shape} and {b.shape}."
             )
-        model = cls(**params | {"n_hidden": len(b)})
+        params["n_hidden"] = len(b)
+        model = cls(**params)
         return model._adopt_parameters(len(a), weights, np.concatenate([a, b]))
 
     @property
