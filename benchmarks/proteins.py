@@ -81,7 +81,13 @@ def training(options):
 
     sequences, codes = family(options)
     ours = boltzkit.RBM(
-        100, optimizer="sgd", n_updates=200, batch_size=256, n_sweeps=10, random_state=0
+        100,
+        optimizer="sgd",
+        sampler="gibbs",
+        n_updates=200,
+        batch_size=256,
+        n_sweeps=10,
+        random_state=0,
     )
     report(
         "categorical RBM by SGD, 100 hidden, batch 256, 10 sweeps, 200 updates",

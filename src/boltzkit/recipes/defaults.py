@@ -10,7 +10,7 @@ from . import heuristics
 T = TypeVar("T")
 
 FEWEST_UPDATES, _MOST_UPDATES = 1_500, 10_000
-_FEWEST_SWEEPS_FOR_JUMPS = 3  # A jump costs about five sweeps, which would outweigh fewer.
+_MOST_TEXTBOOK_SWEEPS = 2
 _MOST_WEIGHT_UPDATES = 4 * 10**9  # about two minutes on two cores
 
 
@@ -62,13 +62,15 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
     n_sweeps = pick("n_sweeps", 1 if unrolled or rule == "cd" else 10)
     batch = pick("batch_size", batch_size(effective_rows))
     smooths = heuristics.active.smoothing and not unrolled
+    # A jump costs several times as much as such an update, which users choose for its speed.
+    is_textbook = optimizer == "sgd" and n_sweeps <= _MOST_TEXTBOOK_SWEEPS
     return Settings(
         rule=rule,
         n_updates=pick("n_updates", n_updates(machine, effective_rows, n_sweeps)),
         batch_size=batch,
         n_chains=pick("n_chains", batch),
         n_sweeps=n_sweeps,
-        sampler=pick("sampler", "jumps" if n_sweeps >= _FEWEST_SWEEPS_FOR_JUMPS else "gibbs"),
+        sampler=pick("sampler", "gibbs" if is_textbook else "jumps"),
         optimizer=optimizer,
         learning_rate=pick("learning_rate", rate * (0.3 if optimizer == "adam" else 1 - momentum)),
         momentum=momentum,
