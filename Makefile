@@ -1,5 +1,4 @@
-PYTHON ?= python3
-OLDEST_PYTHON ?= python3.11
+PYTHON ?= python$(shell cat .python-version)
 NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 READY := .venv/ready
@@ -43,7 +42,7 @@ INSTALL = $(@D)/bin/pip install --quiet uv \
 
 # Each "name>=version" among the dependencies and extras becomes the constraint "name==version".
 .venv-floors/ready: pyproject.toml
-	$(OLDEST_PYTHON) -m venv $(@D)
+	$(PYTHON) -m venv $(@D)
 	sed -n '/^dependencies/,/^\[project.scripts/p' $< | grep -oE '[a-z0-9-]+>=[0-9.]+' \
 		| sed 's/>=/==/' > $(@D)/floors.txt
 	$(INSTALL) --constraint $(@D)/floors.txt

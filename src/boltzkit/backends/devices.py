@@ -8,13 +8,9 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 CPU = torch.device("cpu")
 _ADVICE = "Use fewer hidden units, or a smaller batch_size, n_chains or sample."
@@ -95,7 +91,7 @@ def check_room(what: str, n_bytes: float, device: torch.device) -> None:
         )
 
 
-def explaining_memory(function: Callable[P, T]) -> Callable[P, T]:
+def explaining_memory[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Turn PyTorch's failures to allocate into a `MemoryError` that says what to do."""
 
     @functools.wraps(function)

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
-
-T = TypeVar("T")
 
 _WARM_UP_CALLS = 3  # They compile kernels and fill caches, which a capture may not do.
 _MOST_CALLS = 8  # kept at once, since each holds its working memory
@@ -117,7 +115,7 @@ class Graphs:
     def clear(self) -> None:
         self._calls: dict[object, _Call] = {}
 
-    def run(self, method: Callable[..., T], *arguments: Any) -> T:
+    def run[T](self, method: Callable[..., T], *arguments: Any) -> T:
         if self._is_cpu or _thread.is_inside:
             return method(*arguments)
         call = self._calls.get(key := (method.__name__, *map(_kind_of, arguments)))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Self, TypeAlias
+from typing import Self
 
 from scipy.sparse import csr_array
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from ..backends.prepared import Prepared
 from ..units import Layer
 
-States: TypeAlias = Tensor | csr_array  # The latter is for complete rows of bits on the CPU.
+type States = Tensor | csr_array  # The latter is for complete rows of bits on the CPU.
 
 
 class Coupling(ABC):

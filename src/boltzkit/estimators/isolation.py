@@ -3,17 +3,13 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import ParamSpec, TypeVar
 
 import torch
 
 from ..backends.devices import CPU, explaining_memory
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def isolated(method: Callable[P, T]) -> Callable[P, T]:
+def isolated[**P, T](method: Callable[P, T]) -> Callable[P, T]:
     """For each public method that touches tensors. It also explains running out of memory.
 
     Autocast would round products to 16 bits, a default device would take tensors away from the

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -22,8 +22,6 @@ from ..learning.settings import Settings
 from ..tables.source import Source
 from . import callbacks as told
 from .callbacks import Callback
-
-B = TypeVar("B", bound=Body)
 
 # Checkpoints grow rarer as a run goes on, and never take more than a twentieth of its time.
 _SHORTEST_WAIT, _LONGEST_WAIT, _WAIT_A_SECOND_SAVING = 1.0, 60.0, 20
@@ -53,7 +51,7 @@ class Run:
         self._is_deferring, self._began = False, time.monotonic()
         self._due = self._began + _SHORTEST_WAIT
 
-    def result(self, source: Source, body: B, settings: list[Settings]) -> Fitted[B]:
+    def result[B: Body](self, source: Source, body: B, settings: list[Settings]) -> Fitted[B]:
         return Fitted(source.rows.schema, body, self.seed, settings, self.journal.history)
 
     def remember(self, name: str, compute: Callable[[], float]) -> float:

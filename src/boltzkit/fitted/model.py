@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from ..tables.rows import Bits, Rows
 from ..tables.schema import Schema
 from .body import Body
 
-B = TypeVar("B", bound=Body, covariant=True)
-
 
 @dataclass
 class Targets:
@@ -38,7 +36,7 @@ class Targets:
 
 
 @dataclass(eq=False)
-class Fitted(Generic[B]):
+class Fitted[B: Body]:
     schema: Schema
     body: B
     seed: int

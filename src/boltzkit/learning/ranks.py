@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
-
-T = TypeVar("T")
 
 _IS_SHARED = ContextVar("is_shared", default=False)
 
@@ -54,7 +51,7 @@ def average(*tensors: Tensor) -> None:
         tensor.copy_(part.view_as(tensor))
 
 
-def agree(value: T) -> T:
+def agree[T](value: T) -> T:
     """The first rank's value."""
     box = [value]
     if count() > 1:
@@ -62,7 +59,7 @@ def agree(value: T) -> T:
     return box[0]
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's value."""
     values = [value] * count()
     if count() > 1:

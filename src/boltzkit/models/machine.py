@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from ..backends.cpu import units as kernels
 from ..backends.layout import LayerArrays
 from ..couplings import Coupling, Dense, States
 from ..units import Layer
-
-T = TypeVar("T")
 
 _FEW_CELLS = 2**17  # NumPy, which starts sooner, searches this many faster than PyTorch's threads
 
@@ -110,7 +108,7 @@ class Machine:
     def at_temperature(self, temperature: float) -> "Machine":
         return self if temperature == 1 else self.mapped(lambda x: x / temperature)
 
-    def _until_changed(self, name: str, make: Callable[[], T]) -> T:
+    def _until_changed[T](self, name: str, make: Callable[[], T]) -> T:
         tensors = self.bias, *(x for x in self.units.parameters if not x.is_inference())
         version = self.coupling.version + sum(x._version for x in tensors)
         made_at, made = self._derived.get(name, (None, None))

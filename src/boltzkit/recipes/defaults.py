@@ -1,13 +1,11 @@
 """Settings that follow from the size of the data and of the machine."""
 
 import math
-from typing import TypeVar, cast
+from typing import cast
 
 from ..learning.settings import RECONSTRUCTION_RULES, Chosen, Settings
 from ..models.machine import Machine
 from . import heuristics
-
-T = TypeVar("T")
 
 FEWEST_UPDATES, _MOST_UPDATES = 1_500, 10_000
 _MOST_TEXTBOOK_SWEEPS = 2
@@ -42,7 +40,7 @@ def n_updates(machine: Machine, effective_rows: float, n_sweeps: int) -> int:
 def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Settings:
     """Complete the user's settings. A default follows other values, never who chose them."""
 
-    def pick(name: str, default: T) -> T:
+    def pick[T](name: str, default: T) -> T:
         return cast(T, chosen.get(name, default))
 
     rule, optimizer = pick("rule", "pcd"), pick("optimizer", "preconditioned")

@@ -40,7 +40,7 @@ class Extent(NamedTuple):
 
     @classmethod
     def of(cls, parts: Iterable[np.ndarray]) -> "Extent":
-        low, high, whole = np.nan, np.nan, True
+        low, high, whole = np.nan, np.nan, np.array(True)
         for part in parts:
             low, high = np.fmin(low, np.fmin.reduce(part)), np.fmax(high, np.fmax.reduce(part))
             whole = whole & ~(np.floor(part) < part).any(0)

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Concatenate, Generic, ParamSpec
+from typing import Concatenate
 
 import numba
 import numpy as np
@@ -13,8 +13,6 @@ import torch
 
 from .cache import cache_for
 from .threads import call_self_in_parallel, compiled_loop, prefer_layer
-
-P = ParamSpec("P")
 
 # Kernels allocate nothing, so they need no reference counts: threads would contend for those.
 _OPTIONS: dict = {"error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
@@ -91,7 +89,7 @@ def entry(task, n_tasks, loop, arguments):
 """
 
 
-class Kernel(Generic[P]):
+class Kernel[**P]:
     """`kernel(n_tasks, ...)` runs the compiled `worker(task, n_tasks, ...)` for every task."""
 
     def __init__(self, worker: Callable[Concatenate[int, int, P], None]) -> None:

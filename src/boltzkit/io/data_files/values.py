@@ -1,7 +1,7 @@
 """The three kinds of value that files hold, and the conversions between them."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import scipy.sparse
 from ...tables.alphabets import letters_of
 from .options import Options, kept_columns, numbered
 
-Data: TypeAlias = np.ndarray | pd.DataFrame | scipy.sparse.csr_array
+type Data = np.ndarray | pd.DataFrame | scipy.sparse.csr_array
 
 MOST_DENSE_CELLS = 10**7  # A larger sparse matrix stays sparse.
 _MOST_WRITTEN_CELLS = 2**28  # Of a sparse matrix, in a format that holds every zero.
