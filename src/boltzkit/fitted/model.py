@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ from ..tables.rows import Bits, Rows
 from ..tables.schema import Schema
 from .body import Body
 
+B = TypeVar("B", bound=Body, covariant=True)
+
 
 @dataclass
 class Targets:
@@ -36,7 +38,7 @@ class Targets:
 
 
 @dataclass(eq=False)
-class Fitted[B: Body]:
+class Fitted(Generic[B]):  # noqa: UP046 (mypy would infer that a dataclass is invariant)
     schema: Schema
     body: B
     seed: int
