@@ -55,6 +55,12 @@ def timed(function):
     return result, time.perf_counter() - began
 
 
+def cpu_timed(function):
+    began = time.process_time()
+    result = function()
+    return result, time.process_time() - began
+
+
 def median_time(function):
     """Of three runs. A quick function is warmed up first, and repeated for a fifth of a second."""
     first = timed(function)[1]

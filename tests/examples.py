@@ -5,10 +5,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from sklearn.datasets import load_digits
 
 import boltzkit
-from boltzkit.couplings import Dense, Symmetric
+from boltzkit.couplings import Dense, Sparse, Symmetric
 from boltzkit.models.machine import Machine
 from boltzkit.models.mixture import Mixture
 from boltzkit.units import Binary, Categorical, Layer, Spin
@@ -38,6 +39,21 @@ def machine(shape, scale=0.8, seed=0, n_latent=0):
     layers = tuple(layer.mapped(lambda precision: 1.5 * precision) for layer in layers)
     coupling = (Symmetric if len(layers) == 1 else Dense)(weights)
     return Machine(layers, layers[0].size - n_latent, coupling, bias)
+
+
+def graph(n_bits=3, n_spins=4, degree=3, scale=0.8, seed=0):
+    """A machine on a random sparse graph."""
+    size = n_bits + n_spins
+    is_edge = np.random.default_rng(seed).random((size, size)) < degree / size
+    pairs = np.array(np.triu(is_edge, 1).nonzero())
+    layer = Layer(tuple(kind(n) for kind, n in ((Binary, n_bits), (Spin, n_spins)) if n))
+    coupling = Sparse(scale * normal(seed, pairs.shape[1]), pairs, size)
+    return Machine((layer,), size, coupling, normal(seed + 1, size) / 2)
+
+
+def torus(side):
+    step = sparse.eye_array(side, k=1) + sparse.eye_array(side, k=1 - side)
+    return sparse.kronsum(step + step.T, step + step.T, "csr")
 
 
 def mixture(for_machine, size=3):

@@ -43,6 +43,10 @@ class Law:
         units = [
             b.n_states if b.name == "categorical" else b.name for b in blocks for _ in range(b.size)
         ]
+        if hasattr(machine.coupling, "pairs"):
+            half = np.zeros((len(units), len(units)))
+            half[tuple(machine.coupling.pairs)] = machine.weights.numpy()
+            return cls(units, half + half.T, machine.bias.numpy())
         build = cls if len(machine.layers) == 1 else cls.of_layers
         return build(units, machine.weights.numpy(), machine.bias.numpy())
 

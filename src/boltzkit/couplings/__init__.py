@@ -2,6 +2,7 @@
 
 from .dense import Dense
 from .protocol import Coupling, States
+from .sparse import Sparse
 from .symmetric import Symmetric
 
-__all__ = ["Coupling", "Dense", "States", "Symmetric"]
+__all__ = ["Coupling", "Dense", "Sparse", "States", "Symmetric"]

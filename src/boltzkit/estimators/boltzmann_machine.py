@@ -5,24 +5,37 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy import sparse
 
-from ..backends import random
-from ..fitted import contacts, potts
+from ..backends import devices, random
+from ..couplings.sparse import is_faster_sparse
+from ..fitted import contacts, potts, spins
 from ..fitted.machines import Connected
 from ..io import potts_files
 from ..io.model_files.container import FilePath
 from ..learning.settings import Settings
 from ..learning.trained import Trained
-from ..models import shapes
+from ..models import graphs, shapes
 from ..models.machine import Machine
 from ..recipes import hidden_layers
 from ..recipes.hidden_layers import UnitType
+from ..tables.containers import dense
 from ..tables.families import Alignment
 from ..tables.schema import Schema
+from ..units import Layer
 from . import parameters
 from .isolation import isolated
+from .parameters import RandomState
 from .undirected import Undirected
+
+
+def _is_best_sparse(graph: sparse.csr_array | None) -> bool:
+    if graph is None:
+        return False
+    size = graph.shape[0]
+    return is_faster_sparse(size, graph.nnz // 2) or size**2 > shapes.MOST_WEIGHTS
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +47,8 @@ class BoltzmannMachine(Undirected):
         hidden: "binary" or "spin". "auto" is spin beside visible spins, else binary.
         rule: "pcd", "exact" or, with no hidden units, "pseudo_likelihood".
         mask: A symmetric array over the columns, then the hidden units: 0 for no coupling.
+            If it is a SciPy sparse matrix, so is `couplings_`.
+        fit_bias: If False, the biases are zero.
 
     The training parameters, which all models share, are in docs/api.md.
     """
@@ -43,30 +58,41 @@ class BoltzmannMachine(Undirected):
     hidden: UnitType = "auto"
     rule: str = "pcd"
     mask: Any = None
+    fit_bias: bool = True
 
     _TAKES_AMOUNTS: ClassVar[bool] = False
 
     @classmethod
     @isolated
-    def from_parameters(cls, couplings: Any, bias: Any, **params: Any) -> Self:
-        """A fitted model with energy -b.s - s'Js / 2. The last `n_hidden` units are hidden."""
-        couplings, bias = parameters.array(couplings), parameters.array(bias)
-        if bias.ndim != 1 or couplings.shape != bias.shape * 2:
-            raise ValueError(
-                "couplings must be square, with a bias for each unit, but the shapes are "
-                f"{couplings.shape} and {bias.shape}."
-            )
-        if (
-            not np.allclose(couplings, couplings.T, atol=1e-6, equal_nan=True)
-            or couplings.diagonal().any()
-        ):
-            raise ValueError(
-                "couplings must be symmetric, with a zero diagonal. Use (J + J.T) / 2, less its "
-                "diagonal."
-            )
+    def from_parameters(cls, couplings: Any, bias: Any = None, **params: Any) -> Self:
+        """A fitted model with energy -b.s - s'Js / 2. The last `n_hidden` units are hidden.
+
+        A SciPy sparse matrix stays sparse, and further training keeps to its edges.
+        """
+        couplings, bias = parameters.couplings(couplings, bias)
         model = cls(**params)
+        if sparse.issparse(couplings) and model.mask is not None:
+            model.mask = parameters.graph(model.mask, len(bias))
         n_hidden = parameters.whole("n_hidden", model.n_hidden, 0, len(bias) - 1)
-        return model._adopt_parameters(len(bias) - n_hidden, (couplings + couplings.T) / 2, bias)
+        schema = model._two_valued_columns(len(bias) - n_hidden)
+        seed = parameters.seed(0 if model.random_state is None else model.random_state)
+        machine = model._given(schema, couplings, bias)
+        model._adopt(model._before_training(schema, machine, seed))
+        return model
+
+    @classmethod
+    @isolated
+    def from_bqm(cls, bqm: Any, **params: Any) -> Self:
+        """The sparse model with law exp(-E) of a `dimod.BinaryQuadraticModel`, less its offset.
+
+        Variables that are not numbered from 0 become the columns of a frame.
+        """
+        labels, couplings, bias, kind = spins.parameters_of_bqm(bqm)
+        if params.setdefault("visible", kind) != kind:
+            raise ValueError(f"The model's variables are {kind}. Use its change_vartype first.")
+        model = cls.from_parameters(couplings, bias, **params)
+        model._model.schema = spins.with_names(model._model.schema, labels)
+        return model
 
     @classmethod
     @isolated
@@ -95,10 +121,16 @@ class BoltzmannMachine(Undirected):
 
     @property
     @isolated
-    def couplings_(self) -> np.ndarray:
+    def couplings_(self) -> np.ndarray | sparse.csr_array:
         """Symmetric, visible units first. A categorical column has a row for each category."""
-        ordered = self._model.in_users_order
-        return ordered(torch.from_numpy(ordered(self._machine.weights)).T)
+        return self._like_couplings(self._machine.weights)
+
+    def _like_couplings(self, values: torch.Tensor) -> np.ndarray | sparse.csr_array:
+        """Lay out a value for each weight as the user gave the graph: sparse or dense."""
+        matrix = spins.in_users_order(self._model, values)
+        if self.mask is None or sparse.issparse(self.mask) == sparse.issparse(matrix):
+            return matrix
+        return sparse.csr_array(matrix) if sparse.issparse(self.mask) else dense(matrix)
 
     @property
     @isolated
@@ -112,7 +144,17 @@ class BoltzmannMachine(Undirected):
         The Frobenius norm of the pair's couplings in the zero-sum gauge, with alignment gaps
         left out, less the average product (Dunn, Wahl and Gloor 2008; Ekeberg et al. 2013).
         """
-        return contacts.coupling_scores(self._model.schema, self._machine.weights)
+        return contacts.coupling_scores(self._model.schema, graphs.dense_weights(self._machine))
+
+    @isolated
+    def thermodynamics(self, temperatures: Any, random_state: RandomState = 0) -> pd.DataFrame:
+        """log Z, mean energy, entropy and specific heat at each temperature, with their errors.
+
+        All are for the whole machine, hidden units included: divide by its size for one unit's.
+        """
+        listed = np.atleast_1d(temperatures).tolist()
+        checked = [parameters.number("Each temperature", x, zero=False) for x in listed]
+        return spins.thermodynamics(self._machine, checked, parameters.seed(random_state))
 
     def _choices(self) -> dict[str, Any]:
         parameters.unit_type(self.hidden, ("auto", "binary", "spin"))
@@ -120,33 +162,68 @@ class BoltzmannMachine(Undirected):
         rule = parameters.one_of("rule", self.rule, ("pcd", "cd", "exact", "pseudo_likelihood"))
         if rule == "pseudo_likelihood" and self.n_hidden:
             raise ValueError("rule='pseudo_likelihood' needs n_hidden=0. Use rule='pcd'.")
-        return self._chosen(rule)
+        fit_bias = bool(parameters.one_of("fit_bias", self.fit_bias, (True, False)))
+        return self._chosen(rule) | {"fit_bias": fit_bias}
 
-    def _untrained(self, schema: Schema, start: shapes.Start, seed: int) -> Machine:
+    def _hidden_layer(self, schema: Schema) -> Layer:
         n_hidden = int(self.n_hidden)
         if real := [column.name for column in schema.modelled if column.type == "gaussian"]:
             raise ValueError(
                 f"BoltzmannMachine takes only discrete columns, but these are real-valued: "
                 f"{real[:5]}. Use visible='categorical' if they are codes, or use an RBM."
             )
-        spins = all(column.type == "spin" for column in schema.modelled)
+        are_spins = all(column.type == "spin" for column in schema.modelled)
         hidden = hidden_layers.layer(
-            n_hidden, "spin" if spins and self.hidden == "auto" else self.hidden
+            n_hidden, "spin" if are_spins and self.hidden == "auto" else self.hidden
         )
         if not (schema.layer + hidden).is_discrete:
             raise ValueError(
                 "BoltzmannMachine takes only units that have `n_states`. Set it, or use an RBM."
             )
-        mask = None
-        if self.mask is not None:
-            size = len(schema.columns) + n_hidden
-            mask = parameters.mask(self.mask, (size, size))
-            if not torch.equal(mask, mask.T):
-                raise ValueError("mask must be symmetric. Use mask | mask.T.")
-            places = np.concatenate([schema.place_of_unit, np.arange(size - n_hidden, size)])
-            mask = mask[places][:, places]
-        seed = random.derive(seed, "weights")
-        return shapes.fully_connected(schema.layer, hidden, start, mask, seed)
+        return hidden
+
+    def _graph(self, schema: Schema) -> sparse.csr_array | None:
+        """The mask, over the machine's units."""
+        if self.mask is None:
+            return None
+        size = len(schema.columns) + self.n_hidden
+        places = np.concatenate([schema.place_of_unit, np.arange(len(schema.columns), size)])
+        return parameters.graph(self.mask, size)[places][:, places]
+
+    def _given(self, schema: Schema, couplings: Any, bias: np.ndarray) -> Machine:
+        graph, device = self._graph(schema), devices.resolve(self.device)
+        layer, fields = schema.layer + self._hidden_layer(schema), torch.from_numpy(bias).to(device)
+        stays_sparse = graph is None and sparse.issparse(couplings)
+        if graphs.is_two_valued(layer) and (stays_sparse or _is_best_sparse(graph)):
+            coupling = graphs.on_edges(sparse.csr_array(couplings), device, graph)
+            return Machine((layer,), schema.layer.size, coupling, fields)
+        shapes.check_size(layer.width, layer.width)
+        weights = torch.from_numpy(dense(couplings)).to(device)
+        return self._untrained(schema, shapes.Given(weights, fields), 0)
+
+    def _untrained(self, schema: Schema, start: shapes.Start, seed: int) -> Machine:
+        return self._untrained_on(self._graph(schema), schema, start, seed)
+
+    def _untrained_on(
+        self, graph: sparse.csr_array | None, schema: Schema, start: shapes.Start, seed: int
+    ) -> Machine:
+        hidden, seed = self._hidden_layer(schema), random.derive(seed, "weights")
+        is_ising = graphs.is_two_valued(schema.layer + hidden)
+        if not (self.fit_bias or is_ising):
+            raise ValueError(
+                "fit_bias=False needs bits and spins: the couplings of categories can stand for "
+                "any bias. Leave it at True."
+            )
+        if callable(start) and is_ising and _is_best_sparse(graph):
+            machine = graphs.untrained(schema.layer, hidden, start, graph, seed)
+        else:
+            if graph is not None:
+                shapes.check_size(*graph.shape)
+            mask = None if graph is None else torch.from_numpy(graph.toarray())
+            machine = shapes.fully_connected(schema.layer, hidden, start, mask, seed)
+        if callable(start) and not self.fit_bias:
+            machine.bias.zero_()
+        return machine
 
     def _body(self, trained: Trained, settings: Settings) -> Connected:
         return Connected(trained)

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from ..backends import devices, random
 from ..learning.settings import OPTIMIZERS, SAMPLERS, Activations, Chosen
 from ..models.activation import UNITS_OF
 from ..sampling import Sampler
+from ..sampling.external import Chained, is_dimod_sampler
 from ..tables.containers import dense
 from ..units import FAMILIES, Units, name_of
 
@@ -89,6 +91,42 @@ def mask(given: Any, shape: tuple[int, int]) -> torch.Tensor:
     return torch.from_numpy(array.astype(bool))
 
 
+def graph(given: Any, size: int) -> sparse.csr_array:
+    """Check a symmetric mask, which may be sparse and large, and return it without its diagonal."""
+    edges = given if sparse.issparse(given) else mask(given, (size, size)).numpy()
+    edges = sparse.csr_array(edges, copy=True)
+    edges.sum_duplicates()
+    if edges.shape != (size, size) or not np.isin(edges.data, (0, 1)).all():
+        raise ValueError(
+            f"mask must be a {size} x {size} array of 0 and 1, but has shape {edges.shape} and "
+            f"the values {np.unique(edges.data)[:5].tolist()}."
+        )
+    if (edges != edges.T).nnz:
+        raise ValueError("mask must be symmetric. Use mask | mask.T.")
+    upper = sparse.triu(edges != 0, 1, "csr")
+    return upper + upper.T
+
+
+def couplings(given: Any, bias: Any) -> tuple[np.ndarray | sparse.csr_array, np.ndarray]:
+    """Check the parameters of a fully connected machine, and return float32 copies."""
+    matrix = sparse.csr_array(given, dtype=np.float32) if sparse.issparse(given) else array(given)
+    bias = np.zeros(matrix.shape[:1], np.float32) if bias is None else array(bias)
+    if bias.ndim != 1 or matrix.shape != bias.shape * 2 or not len(bias):
+        raise ValueError(
+            "couplings must be square, with a bias for each unit, but the shapes are "
+            f"{matrix.shape} and {bias.shape}."
+        )
+    largest = abs(matrix).max()
+    if not (np.isfinite(largest) and np.isfinite(bias).all()):
+        raise ValueError("The parameters must be finite numbers.")
+    if (abs(matrix - matrix.T) - 1e-5 * abs(matrix)).max() > 1e-6 or matrix.diagonal().any():
+        raise ValueError(
+            "couplings must be symmetric, with a zero diagonal. Use (J + J.T) / 2, less its "
+            "diagonal."
+        )
+    return (matrix + matrix.T) / 2, bias
+
+
 def activations(activation: Activation) -> Activations:
     pair = activation if isinstance(activation, list | tuple) else (None, activation)
     if len(pair) != 2:
@@ -113,6 +151,8 @@ def chosen_settings(parameters: Mapping[str, Any]) -> Chosen:
             chosen[name] = number(name, x, zero=name != "learning_rate", below=below)
         elif name == "sampler" and isinstance(x, Sampler):
             chosen[name] = x
+        elif name == "sampler" and is_dimod_sampler(x):
+            chosen[name] = Chained(x)
         else:
             chosen[name] = one_of(name, x, _OPTIONS[name])
     return chosen
@@ -147,6 +187,10 @@ def array(values: Any) -> np.ndarray:
 def are_equal(one: Any, other: Any) -> bool:
     """Tell whether two values of a parameter mean the same."""
     one, other = savable(one), savable(other)
+    if sparse.issparse(one) or sparse.issparse(other):
+        if np.shape(one) != np.shape(other):
+            return False
+        return not (sparse.csr_array(one) != sparse.csr_array(other)).nnz
     if isinstance(one, np.ndarray | torch.Tensor) or isinstance(other, np.ndarray | torch.Tensor):
         return np.array_equal(one, other)
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
@@ -158,10 +202,13 @@ def savable(value: Any) -> Any:
     """Return a parameter as a model file can hold it."""
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
-    if hasattr(value, "step") and isinstance(value, Sampler):  # Only its name is kept.
+    if (hasattr(value, "step") and isinstance(value, Sampler)) or is_dimod_sampler(value):
+        # Only its name is kept.
         return f"{type(value).__module__}.{type(value).__qualname__}"
     if isinstance(value, range):
         return tuple(value)
-    if hasattr(value, "toarray") or hasattr(value, "to_numpy"):
-        return value.toarray() if hasattr(value, "toarray") else value.to_numpy()
+    if sparse.issparse(value):
+        return sparse.csr_array(value)
+    if hasattr(value, "to_numpy"):
+        return value.to_numpy()
     return str(value) if isinstance(value, os.PathLike | torch.device) else value

@@ -56,7 +56,9 @@ class RBM(Undirected):
             )
         params["n_hidden"] = len(b)
         model = cls(**params)
-        return model._adopt_parameters(len(a), weights, np.concatenate([a, b]))
+        return model._adopt_given(
+            model._two_valued_columns(len(a)), weights, np.concatenate([a, b])
+        )
 
     @property
     @isolated

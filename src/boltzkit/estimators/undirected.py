@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ..backends import devices
-from ..fitted import contacts, energies, samples
+from ..fitted import contacts, energies, samples, spins
 from ..fitted.machines import OneMachine
 from ..fitted.model import Fitted
 from ..learning import ranks
@@ -94,6 +94,11 @@ class Undirected(Density):
         energies.require_closed_form("to_torch", self._machine)
         return FreeEnergy(self._machine, None if numbers is None else numbers.log_scale_of_features)
 
+    @isolated
+    def to_bqm(self) -> Any:
+        """A `dimod.BinaryQuadraticModel` with the same energy over all units, hidden ones last."""
+        return spins.to_bqm(self._model)
+
     @abstractmethod
     def _untrained(self, schema: Schema, start: shapes.Start, seed: int) -> Machine: ...
 
@@ -161,12 +166,11 @@ class Undirected(Density):
         self._learner = learner
         tell(self.callbacks or (), history[-1], partial(self._view, learner, source, model.seed))
 
-    def _adopt_parameters(self, n_visible: int, weights: np.ndarray, bias: np.ndarray) -> Self:
-        """Become a fitted model of two-valued visible units with these parameters."""
+    def _two_valued_columns(self, count: int) -> Schema:
+        """The schema of a model that is made from its parameters."""
         self._check_parameters()
         kind = parameters.one_of("visible", self.visible, ("auto", "binary", "spin"))
-        schema = Schema.of_like_columns("spin" if kind == "spin" else "binary", n_visible)
-        return self._adopt_given(schema, weights, bias)
+        return Schema.of_like_columns("spin" if kind == "spin" else "binary", count)
 
     def _adopt_given(self, schema: Schema, weights: np.ndarray, bias: np.ndarray) -> Self:
         if not (np.isfinite(weights).all() and np.isfinite(bias).all()):

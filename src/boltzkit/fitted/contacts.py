@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..backends import random
-from ..models import shapes
+from ..models import graphs, shapes
 from ..tables.alphabets import GAP
 from ..tables.schema import Schema
 from .machines import Connected, OneMachine, Restricted
@@ -68,7 +68,7 @@ def ranked(model: Fitted[OneMachine], separation: int) -> pd.DataFrame:
         owner = torch.from_numpy(schema.place_of_feature).to(couplings.device)
         couplings.masked_fill_(owner[:, None] == owner, 0)
     else:
-        couplings = body.machine.weights
+        couplings = graphs.dense_weights(body.machine)
     numbers = np.array(schema.residue_numbers)
     i, j = np.nonzero(numbers - numbers[:, None] >= separation)
     scores = coupling_scores(schema, couplings)[i, j]

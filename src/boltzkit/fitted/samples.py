@@ -22,6 +22,11 @@ from .model import Fitted
 _SWEEPS_FOR_GAPS = 50
 
 
+def _result_type(model: Fitted[Body]) -> type | None:
+    """Codes that will end as doubles are gathered as such, so that they are not held twice."""
+    return float if model.schema.columns[0].dtype == "float64" else None
+
+
 def independent(
     model: Fitted[Body], sampler: Callable[[Tensor], Draw], n: int, given: Mapping[Any, Any],
     seed: int, verbose: bool,
@@ -31,11 +36,12 @@ def independent(
     check_room("The result", 4 * n * len(schema.places), CPU)
     fixed, row = schema.given_row(given)
     draw, counters = sampler(row), random.streams(seed, n, device=model.device)
-    batches: Iterable[slice] = list(spans(n, schema.layer.width + 256))
+    together = model.body.bottom.machine.coupling.CHAINS_AT_ONCE
+    batches: Iterable[slice] = list(spans(n, schema.layer.width + 256, together))
     if verbose:
         batches = track(batches, "Sampling", console=Console(stderr=True), auto_refresh=False)
     parts = (draw(counters[span])[:, : schema.layer.size] for span in batches)
-    codes = collect(n, map(schema.decode, parts))
+    codes = collect(n, map(schema.decode, parts), _result_type(model))
     return output.present(schema, np.where(np.isnan(fixed), codes, fixed) if given else codes)
 
 
@@ -44,7 +50,7 @@ def after_sweeps(model: Fitted[OneMachine], X: Any, n_sweeps: int, seed: int) ->
 
     def parts() -> Iterator[np.ndarray]:
         done = 0
-        for codes in rows.chunks(model.body.widest // 4):
+        for codes in rows.chunks(model.body.widest // 4, multiple=machine.coupling.CHAINS_AT_ONCE):
             counters, done = random.streams(seed, len(codes), done), done + len(codes)
             start = upload(schema.states(codes, counters), machine.device)
             counters = upload(counters, machine.device)
@@ -57,4 +63,4 @@ def after_sweeps(model: Fitted[OneMachine], X: Any, n_sweeps: int, seed: int) ->
             gibbs.run(machine, chains, n_sweeps)
             yield schema.decode(chains.states[:, : machine.n_visible])
 
-    return output.present(schema, collect(len(rows), parts()), like=rows.table)
+    return output.present(schema, collect(len(rows), parts(), _result_type(model)), like=rows.table)

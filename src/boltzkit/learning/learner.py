@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..backends.devices import check_room
 from ..backends.graphs import Graphs
+from ..couplings import Sparse
 from ..models.machine import Machine
 from ..models.shapes import fix_gauge
 from ..sampling import gibbs
@@ -28,6 +29,7 @@ from .rules.pseudo_likelihood import PseudoLikelihood
 from .rules.reconstruction import Reconstruction
 from .settings import RECONSTRUCTION_RULES, Settings
 from .steps.ascent import Ascent
+from .steps.edges import EdgeAscent
 
 _BYTES_A_CELL = 12  # a state, its field and its mean
 _FEWEST_ROWS_TO_JUDGE = 4  # one row may just be odd
@@ -92,7 +94,8 @@ class MachineLearner:
         self.machine, self.settings = machine, settings
         _check_room(machine, settings)
         self.rule = _rule(machine, settings, data, seed)
-        self.ascent = Ascent(machine, settings, seed)
+        steps = EdgeAscent if isinstance(machine.coupling, Sparse) else Ascent
+        self.ascent = steps(machine, settings, seed)
         self.filler = Filler(machine, data.gaps_a_row, data.n_rows, self.ascent.offsets)
         self._fused, self._graphs = None, Graphs(machine.device, machine.coupling.mark_changed)
         if isinstance(self.rule, Persistent) and fused.suits(machine, settings):
@@ -191,7 +194,8 @@ class MachineLearner:
         too_much = 50 + 10 * self.machine.n_visible
         losses = [abs(measures.get(name, 0)) for name in ("reconstruction_loss", "free_energy_gap")]
         is_lost = max(losses) > too_much and len(self._states) >= _FEWEST_ROWS_TO_JUDGE
-        steepest = max(map(abs, map(float, self.machine.weights.aminmax())))
+        weights = self.machine.weights  # A graph may have no edges.
+        steepest = max(map(abs, map(float, weights.aminmax()))) if weights.numel() else 0
         strayed = steepest > _STEEPEST or measures.get("excess_spread", 0) > _MOST_EXCESS_SPREAD
         if not math.isfinite(sum(measures.values())) or is_lost or strayed:
             raise DivergenceError(

@@ -10,7 +10,7 @@ Chosen = dict[str, object]  # the fields of `Settings` that the user gave, with 
 LIKELIHOOD_RULES = ("pcd", "cd", "exact")
 RECONSTRUCTION_RULES = ("cross_entropy", "mse")
 OPTIMIZERS = ("preconditioned", "sgd", "rmsprop", "adam")
-SAMPLERS = ("jumps", "gibbs", "tempering")
+SAMPLERS = ("jumps", "gibbs", "tempering", "clusters")
 
 
 @dataclass(frozen=True)
@@ -31,3 +31,4 @@ class Settings:
     bias_l2: float = 0.0
     label_weight: float = 0.0  # above 0 if the last visible unit is a class label
     activations: Activations = (None, None)
+    fit_bias: bool = True

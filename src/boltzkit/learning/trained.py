@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from ..backends import random
-from ..likelihood import partition
+from ..likelihood import partition, thermodynamics
 from ..likelihood.estimate import Estimate
+from ..models import graphs
 from ..models.belief_net import BeliefNet
 from ..models.machine import Machine, pad_missing
 from ..models.mixture import Mixture
 from ..models.shapes import fix_gauge
-from ..sampling import ancestral, gibbs, independent
+from ..sampling import ancestral, gibbs, independent, settling
 from ..sampling.conditional import Conditional, Maps
 from ..sampling.enumeration import enumerate_machine
 from ..sampling.independent import Draw
@@ -47,7 +48,13 @@ class Trained:
         return Trained, (self.machine, self.seed, self.base, self.chains, self.log_z)
 
     @cached_property
-    def _tempered(self) -> tuple[Mixture, Tensor]:
+    def _is_large_graph(self) -> bool:
+        return graphs.is_large(self.machine)
+
+    @cached_property
+    def _tempered(self) -> tuple[Mixture, Tensor | None]:
+        if self._is_large_graph:
+            return graphs.independent_units(self.machine), None
         return fit_to_machine(self.machine, self.seed)
 
     def find_base(self) -> Mixture:
@@ -61,9 +68,12 @@ class Trained:
     def log_partition(self) -> Estimate:
         if self.log_z is None:
             seed = random.derive(self.seed, "log Z")
-            self.log_z = partition.exact(self.machine) or partition.of_split(
-                self._split, self._starts, seed
-            )
+            if self._is_large_graph:
+                self.log_z = thermodynamics.log_partition(self.machine, seed)
+            else:
+                self.log_z = partition.exact(self.machine) or partition.of_split(
+                    self._split, self._starts, seed
+                )
         return self.log_z
 
     def _starts(self) -> Tensor | None:
@@ -71,7 +81,7 @@ class Trained:
 
     @cached_property
     def _far_share(self) -> float:
-        if self.base is None or enumerate_machine(self.machine) is not None:
+        if self.base is None or self._is_large_graph or enumerate_machine(self.machine):
             return 0.0
         whole = self._split.whole
         return (whole.landscape if whole else survey(self.machine, self.base, self.seed)).far_share
@@ -94,10 +104,13 @@ class Trained:
             self.check_is_density()
         request = given.cpu().numpy().tobytes(), temperature, n_sweeps, keeps_to_data
         if (draw := self._last_sampler.get(request)) is None:
-            split, machine = self._split, self.machine.at_temperature(temperature)
-            if temperature != 1 or not given.isnan().all():
-                split = Split(machine, given.to(machine.device), self.find_base, self.seed)
-            draw = independent.sampler(split, n_sweeps, searches=not keeps_to_data)
+            machine, given = self.machine.at_temperature(temperature), given.to(self.machine.device)
+            if (draw := settling.sampler(machine, given, n_sweeps, self.seed)) is None:
+                is_whole = temperature == 1 and given.isnan().all()
+                split = (
+                    self._split if is_whole else Split(machine, given, self.find_base, self.seed)
+                )
+                draw = independent.sampler(split, n_sweeps, searches=not keeps_to_data)
             self._last_sampler = {request: draw}  # Setting one up costs 512 samples' time.
         return draw
 
@@ -108,6 +121,8 @@ class Trained:
 
     def _maps(self) -> Maps:
         """A model that has run away still fills gaps well near its data, so it keeps to that."""
+        if self._is_large_graph:
+            return Maps(self.find_base())
         split = self._split
         if self._far_share > _MOST_FAR_SHARE or len(split.parts) > _MOST_MAPPED_PARTS:
             return Maps(self.find_base())

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from ..couplings import Sparse
 from ..units import Layer
 from .machine import Machine
 
@@ -30,6 +31,7 @@ class FreeEnergy(nn.Module):
     """
 
     mask: Tensor | None
+    ends: Tensor | None  # of the edges of a sparse graph
 
     def __init__(self, machine: Machine, log_scale: Callable[[Tensor], Tensor] | None) -> None:
         super().__init__()
@@ -37,17 +39,21 @@ class FreeEnergy(nn.Module):
         self.biases = nn.ParameterList(bias.clone() for bias in machine.biases)
         self.layers = nn.ModuleList(map(_OwnUnits, machine.layers))
         self.register_buffer("mask", machine.coupling.mask)
+        ends = machine.coupling.ends.long() if isinstance(machine.coupling, Sparse) else None
+        self.register_buffer("ends", ends)
         self._log_scale = log_scale
 
     def forward(self, features: Tensor) -> Tensor:
         features = features.to(self.weights.dtype)
         weights = self.weights if self.mask is None else self.weights * self.mask
-        field = features @ weights
         log_p = self.layers[0]().log_weight_of_features(features, self.biases[0])
-        if len(self.layers) == 1:
-            log_p = log_p + (features * field).sum(-1) / 2
+        if self.ends is not None:
+            log_p = log_p + features[..., self.ends].prod(-2) @ weights
+        elif len(self.layers) == 1:
+            log_p = log_p + (features * (features @ weights)).sum(-1) / 2
         else:
-            log_p = log_p + self.layers[1]().log_normaliser(field + self.biases[1]).sum(-1)
+            field = features @ weights + self.biases[1]
+            log_p = log_p + self.layers[1]().log_normaliser(field).sum(-1)
         energy: Tensor = -log_p if self._log_scale is None else -log_p - self._log_scale(features)
         return energy
 

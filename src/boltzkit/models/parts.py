@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from ..couplings import Sparse
 from ..units import Layer
 from .machine import Machine
 from .mixture import Mixture
@@ -20,10 +21,21 @@ def _selected(layer: Layer, kept: Tensor) -> Layer:
     return Layer(tuple(blocks))
 
 
+def _connected_sets(i: np.ndarray, j: np.ndarray, free: Tensor) -> list[Tensor]:
+    graph = sparse.coo_array((np.ones(len(i), bool), (i, j)), (len(free),) * 2)
+    labels = connected_components(graph, directed=False)[1]
+    shared = np.flatnonzero(np.bincount(labels) > 1)
+    return [torch.from_numpy(labels == label).to(free.device) for label in shared]
+
+
 def independent_parts(machine: Machine, free: Tensor) -> list[Tensor]:
     """A mask over the units for each connected set of two or more free ones."""
     first, last = machine.layers[0], machine.layers[-1]
     free_on_host, is_coupled = free.cpu().numpy(), (machine.weights != 0).cpu().numpy()
+    if isinstance(machine.coupling, Sparse):
+        i, j = machine.coupling.pairs
+        is_coupled &= free_on_host[i] & free_on_host[j]
+        return _connected_sets(i[is_coupled], j[is_coupled], free)
     offset = machine.units.size - last.size
     rows, columns = first.unit_of_column.numpy(), last.unit_of_column.numpy() + offset
     is_coupled = is_coupled[free_on_host[rows]][:, free_on_host[columns]]
@@ -34,10 +46,7 @@ def independent_parts(machine: Machine, free: Tensor) -> list[Tensor]:
     if (is_coupled[0] | (columns == rows[0])).all() and is_coupled.any(1).all():
         return [free]
     i, j = is_coupled.nonzero()
-    graph = sparse.coo_array((np.ones(len(i), bool), (rows[i], columns[j])), (len(free),) * 2)
-    labels = connected_components(graph, directed=False)[1]
-    shared = np.flatnonzero(np.bincount(labels) > 1)
-    return [torch.from_numpy(labels == label).to(free.device) for label in shared]
+    return _connected_sets(rows[i], columns[j], free)
 
 
 def clamped_bias(machine: Machine, clamps: Tensor) -> Tensor:
@@ -56,6 +65,8 @@ def machine_of(machine: Machine, kept: Tensor, bias: Tensor) -> Machine:
     if kept.all():
         return machine
     layers = tuple(_selected(x, kept[machine.span(side)]) for side, x in enumerate(machine.layers))
+    if isinstance(machine.coupling, Sparse):
+        return Machine(layers, layers[0].size, machine.coupling.among(kept), bias[kept])
     columns = machine.units.per_column(kept)
     rows, others = (columns[machine.columns(side)] for side in (0, machine.opposite(0)))
     coupling = type(machine.coupling)(machine.weights[rows][:, others].contiguous())

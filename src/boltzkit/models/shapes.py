@@ -157,5 +157,7 @@ def fix_gauge(machine: Machine) -> None:
         if machine.is_lateral:
             centre(weights.T)
         centre(machine.bias[:, None])
-    if machine.is_lateral:  # Rounding leaves the couplings a little asymmetric.
+    if isinstance(
+        machine.coupling, Symmetric
+    ):  # Rounding leaves the couplings a little asymmetric.
         weights.copy_(add_transpose(weights)).div_(2)

@@ -3,6 +3,7 @@
 import math
 from typing import cast
 
+from ..couplings import Sparse
 from ..learning.settings import RECONSTRUCTION_RULES, Chosen, Settings
 from ..models.machine import Machine
 from . import heuristics
@@ -32,7 +33,9 @@ def weight_scale(machine: Machine) -> int:
 def n_updates(machine: Machine, effective_rows: float, n_sweeps: int) -> int:
     """Return 40 sqrt(rows) within limits, or fewer updates where the machine is large."""
     # The rest of an update costs about as much as ten sweeps.
-    affordable = _MOST_WEIGHT_UPDATES / machine.weights.numel() * 20 / (10 + min(n_sweeps, 10))
+    affordable = (
+        _MOST_WEIGHT_UPDATES / max(1, machine.weights.numel()) * 20 / (10 + min(n_sweeps, 10))
+    )
     wanted = min(max(40 * math.sqrt(effective_rows), FEWEST_UPDATES), _MOST_UPDATES)
     return 100 * round(min(wanted, max(1_000, affordable)) / 100)
 
@@ -46,7 +49,7 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
     rule, optimizer = pick("rule", "pcd"), pick("optimizer", "preconditioned")
     unrolled, is_discrete = rule in RECONSTRUCTION_RULES, machine.units.is_discrete
     scale = 1 if unrolled else weight_scale(machine)
-    fan = math.sqrt(machine.weights.numel())  # the inputs of a typical unit
+    fan = machine.coupling.fan_in
     if optimizer == "sgd":
         rate = (0.05 if is_discrete else 0.005) / scale**2
     else:  # A scaled step moves each weight by about the rate, and a field by sqrt(fan) times that.
@@ -62,13 +65,14 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
     smooths = heuristics.active.smoothing and not unrolled
     # A jump costs several times as much as such an update, which users choose for its speed.
     is_textbook = optimizer == "sgd" and n_sweeps <= _MOST_TEXTBOOK_SWEEPS
+    moves = "clusters" if isinstance(machine.coupling, Sparse) else "jumps"
     return Settings(
         rule=rule,
         n_updates=pick("n_updates", n_updates(machine, effective_rows, n_sweeps)),
         batch_size=batch,
         n_chains=pick("n_chains", batch),
         n_sweeps=n_sweeps,
-        sampler=pick("sampler", "gibbs" if is_textbook else "jumps"),
+        sampler=pick("sampler", "gibbs" if is_textbook else moves),
         optimizer=optimizer,
         learning_rate=pick("learning_rate", rate * (0.3 if optimizer == "adam" else 1 - momentum)),
         momentum=momentum,
@@ -79,4 +83,5 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
         bias_l2=bias_l2,
         label_weight=pick("label_weight", 0.0),
         activations=pick("activations", (None, None)),
+        fit_bias=pick("fit_bias", True),
     )

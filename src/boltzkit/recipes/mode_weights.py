@@ -69,7 +69,7 @@ def is_worth_trying(learner: MachineLearner) -> bool:
     sweeps = settings.n_updates * settings.n_chains * settings.n_sweeps
     is_long = sweeps >= _CHAINS_A_ROUND[0] * _N_STEPS
     fits = learner.machine.layers[-1].width <= _MOST_WIDTH
-    return is_long and fits and not ranks.agree(rule.jumps_help)
+    return is_long and fits and settings.fit_bias and not ranks.agree(rule.jumps_help)
 
 
 def rebalance(machine: Machine, base: Mixture, rows: Tensor, seed: int) -> None:

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import torch
 
 from ..backends import random
+from ..couplings import Sparse
 from ..learning.learner import Data, MachineLearner, Splittable
 from ..learning.loop import Trainer
 from ..learning.settings import Settings
 from ..learning.trained import Trained, finish
 from ..likelihood import partition
 from ..likelihood.marginal import log_marginals
+from ..models import graphs
 from ..models.machine import Machine
 from . import defaults, heuristics
 
@@ -45,10 +47,12 @@ def is_worth_searching(machine: Machine, settings: Settings, data: Data) -> bool
     """Tell whether the run can overfit, and is long enough to be worth the cost of the trials."""
     rows, n_sweeps = data.effective_rows, settings.n_sweeps
     shortest_default = min(defaults.FEWEST_UPDATES, defaults.n_updates(machine, rows, n_sweeps))
+    is_sparse = isinstance(machine.coupling, Sparse)
     return (
         settings.rule in ("pcd", "exact")
+        and not graphs.is_large(machine)
         and min(data.n_rows, rows) >= _FEWEST_ROWS
-        and rows < _PLENTY * machine.layers[-1].width
+        and rows < _PLENTY * (machine.coupling.fan_in if is_sparse else machine.layers[-1].width)
         and settings.n_updates >= shortest_default
         and settings.n_updates * settings.batch_size * (10 + n_sweeps) >= _LEAST_WORK
     )

@@ -68,7 +68,8 @@ class Conditional:
         if has_gaps(rows):
             log_counts = log_counts + torch.where(rows.isnan(), each[: rows.shape[1]], 0).sum(1)
         counts = log_counts.exp().round()
-        limit = min(_MOST_COMPLETIONS, max(1, _MOST_PRODUCTS // self.machine.weights.numel()))
+        products = max(self.machine.weights.numel(), self.machine.units.width)
+        limit = min(_MOST_COMPLETIONS, max(1, _MOST_PRODUCTS // products))
         few = counts * copies <= max(limit, copies)
         room = max(1, _CELLS_AT_ONCE // self.machine.units.width)
         for small in (True, False):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..backends import random
 from ..backends.choice import Backend, for_sweeps
+from ..couplings import Sparse
 from ..models.belief_net import draw_across
 from ..models.machine import Machine, pad_missing
 from ..models.mixture import Mixture
@@ -73,6 +74,7 @@ def step(
     first_side: int = 1,
     path: tuple[Mixture, Tensor] | None = None,
     overshoot: float = OVERSHOOT,
+    wants_field: bool = True,
 ) -> Step:
     """Advance the chains in place. A sweep redraws layer `first_side`, then the other.
 
@@ -82,6 +84,10 @@ def step(
     first_side = 0 if machine.is_lateral else first_side
     layout, prepared = machine.units.layout, machine.coupling.prepared
     backend = for_sweeps(machine.weights, layout).backend
+    if isinstance(machine.coupling, Sparse) and backend is Backend.CPU and layout is not None:
+        state = machine.bias, chains.states, chains.counters, chains.free
+        heat = path and path[0].path(path[1])
+        return Step(*machine.coupling.sweep_on_cpu(layout, *state, heat, n_sweeps, wants_field))
     if backend is Backend.PLAIN or prepared is None or layout is None:
         return plain_step(machine, chains, n_sweeps, first_side, path, overshoot)
     job = (
@@ -102,13 +108,13 @@ def burn_in(machine: Machine, chains: Chains, n_sweeps: int) -> None:
     if plain:
         step(machine, chains, plain, overshoot=0)
     if n_sweeps > plain:
-        step(machine, chains, n_sweeps - plain)
+        step(machine, chains, n_sweeps - plain, wants_field=False)
 
 
 def run(machine: Machine, chains: Chains, n_sweeps: int) -> None:
     """Plain Gibbs sweeps, in parts short enough for Ctrl-C to act."""
     for done in range(0, n_sweeps, SWEEPS_AT_ONCE):
-        step(machine, chains, min(SWEEPS_AT_ONCE, n_sweeps - done), overshoot=0)
+        step(machine, chains, min(SWEEPS_AT_ONCE, n_sweeps - done), overshoot=0, wants_field=False)
 
 
 def log_path_density(logits: Tensor, log_joint: Tensor, beta: Tensor) -> Tensor:
@@ -138,6 +144,9 @@ def plain_step(
             log_weights -= log_path_density(logits, log_joint, before)
             cold = beta[:, None].to(states.dtype)
             heat = _Heat(base, choose((1 - cold) * logits, u[:, -1]), cold)
+        if isinstance(machine.coupling, Sparse):
+            _redraw_colours(machine, machine.coupling, chains, u, heat)
+            continue
         for side in (0,) if machine.is_lateral else (first_side, 1 - first_side):
             field = _redraw_layer(machine, chains, side, u[:, :-1], heat, overshoot)
     return Step(machine.field(0, states) if machine.is_lateral else field, log_weights)
@@ -157,6 +166,24 @@ class _Heat(NamedTuple):
         blended = {name: hot[name].lerp(x, self.betas) for name, x in cold.parameters.items()}
         hot_fields = self.mixture.fields[:, columns][:, units.start * each : units.stop * each]
         return cold.with_parameters(blended), hot_fields[self.components].lerp(field, self.betas)
+
+
+def _redraw_colours(
+    machine: Machine, coupling: Sparse, chains: Chains, u: Tensor, heat: _Heat | None
+) -> None:
+    """Redraw the bits and spins of a sparse graph, all those of one colour at a time."""
+    by_unit = chains.states.T.contiguous()
+    lows = machine.units.nth_state(torch.zeros_like(machine.bias))[:, None]
+    for colour in coupling.graph.neighbours(machine.device, by_colour=True):
+        units = colour.units
+        field = colour.sums(coupling.weights, by_unit).add_(machine.bias[units, None])
+        if heat is not None:
+            field = heat.mixture.fields[:, units][heat.components].T.lerp(field, heat.betas.T)
+        new = torch.where(torch.sigmoid((1 - lows[units]) * field) > u.T[units], 1, lows[units])
+        if chains.free is not None:
+            new = torch.where(chains.free.T[units], new, by_unit[units])
+        by_unit.index_copy_(0, units, new)
+    chains.states.copy_(by_unit.T)
 
 
 def _redraw_layer(

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from ..backends import random
-from ..backends.products import product
 from ..models.machine import Machine
 from ..models.mixture import Mixture
 from . import gibbs
@@ -40,18 +39,24 @@ def mean_field_bound(machine: Machine, fields: Tensor) -> Tensor:
     return energy + machine.units.total_log_normaliser(fields)
 
 
-def _leading_directions(weights: Tensor, counters: Tensor) -> Tensor:
-    """The leading left singular vectors, as rows, by subspace iteration."""
-    rank = min(_N_DIRECTIONS, *weights.shape)
-    basis = random.normal(counters[:rank], len(weights)).T
+def _times_weights(machine: Machine, rows: Tensor, side: int) -> Tensor:
+    """The field that features of one layer give the other, without its biases."""
+    zeros = torch.zeros_like(machine.biases[machine.opposite(side)])
+    return machine.coupling.product(rows.contiguous(), zeros, 0 if machine.is_lateral else side)
+
+
+def _leading_directions(machine: Machine, counters: Tensor) -> Tensor:
+    """The weights' leading left singular vectors, as rows, by subspace iteration."""
+    rank = min(_N_DIRECTIONS, *(layer.width for layer in machine.layers))
+    basis = random.normal(counters[:rank], machine.layers[0].width)
     for _ in range(_N_POWER_STEPS):
-        basis = torch.linalg.qr(product(weights, product(weights.T, basis.contiguous()))).Q
-    return torch.linalg.svd(basis.T @ weights, full_matrices=False).U.T @ basis.T
+        basis = torch.linalg.qr(_times_weights(machine, _times_weights(machine, basis, 0), 1).T).Q.T
+    return torch.linalg.svd(_times_weights(machine, basis, 0), full_matrices=False).U.T @ basis
 
 
 def _corners(machine: Machine, base: Mixture, counters: Tensor) -> Tensor:
     """States of the first layer. None depends on how a unit's states are labelled."""
-    first, weights = machine.layers[0], machine.weights
+    first = machine.layers[0]
     is_discrete = first.per_column(first.constant("n_states", machine.device) > 0)
     neutral = torch.where(is_discrete, 0, first.field_for(base.mean[: first.width]))
     gains = torch.where(is_discrete, _SATURATING, _MILD).to(neutral)
@@ -65,12 +70,12 @@ def _corners(machine: Machine, base: Mixture, counters: Tensor) -> Tensor:
     # Climbing the coupling term alone leads into basins that the biases wall off.
     climbed, centre = random.normal(counters[:_N_RANDOM], first.width), first.mean(neutral)
     for _ in range(_N_POWER_STEPS):
-        pull = product(first.mean(field_along(climbed)) - centre, weights)
+        pull = _times_weights(machine, first.mean(field_along(climbed)) - centre, 0)
         if not machine.is_lateral:
-            pull = product(pull.sign(), weights.T)
+            pull = _times_weights(machine, pull.sign(), 1)
         climbed = field_along(pull) + field_along(climbed) / 2 - 1.5 * neutral
-    strongest = weights.square().sum(0).argsort(descending=True)[:_N_COLUMNS]
-    signed = torch.cat([weights[:, strongest].T, _leading_directions(weights, counters)])
+    strongest = machine.coupling.strongest_columns(_N_COLUMNS)
+    signed = torch.cat([strongest, _leading_directions(machine, counters)])
     fields = field_along(torch.cat([signed, -signed, climbed]))
     return first.draw(fields, random.uniform(counters[: len(fields)], first.size))
 

@@ -32,7 +32,7 @@ Label = str | int | float | bool
 Visible = str | type[Units] | Mapping[Any, str | type[Units]]
 
 
-@dataclass
+@dataclass(slots=True)  # There may be millions.
 class Column:
     name: Label
     type: str

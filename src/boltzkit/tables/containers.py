@@ -154,9 +154,9 @@ def dense(matrix: Table) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 
 
-def spans(n_rows: int, cells_a_row: int) -> Iterator[slice]:
+def spans(n_rows: int, cells_a_row: int, multiple: int = 1) -> Iterator[slice]:
     """Consecutive rows, few enough at a time to keep memory flat."""
-    size = max(1, _CELLS_AT_ONCE // cells_a_row)
+    size = max(1, _CELLS_AT_ONCE // cells_a_row // multiple) * multiple
     return (slice(first, first + size) for first in range(0, n_rows, size))
 
 

@@ -46,8 +46,10 @@ class Rows:
             return self.schema.codes(take(self.table, which))
         return take(self._codes, which)
 
-    def _checked_parts(self, cells_a_row: int) -> Iterator[tuple[slice, Checked]]:
-        for span in spans(len(self), max(cells_a_row, self.schema.layer.width)):
+    def _checked_parts(
+        self, cells_a_row: int, multiple: int = 1
+    ) -> Iterator[tuple[slice, Checked]]:
+        for span in spans(len(self), max(cells_a_row, self.schema.layer.width), multiple):
             part = self.schema.checked(self.codes(span), self._bits == "clip")
             if part.has_fractions and self._bits == "whole":
                 raise ValueError("This needs bits, not probabilities. Draw or round them first.")
@@ -59,13 +61,15 @@ class Rows:
         mask = (codes == UNSEEN) & (np.arange(codes.shape[1]) < self.schema.n_built_in)
         return mask, unseen.describe(self.schema, take(self.table, span), mask)
 
-    def chunks(self, cells_a_row: int, keeps_unseen: bool = False) -> Iterator[Tensor]:
+    def chunks(
+        self, cells_a_row: int, keeps_unseen: bool = False, multiple: int = 1
+    ) -> Iterator[Tensor]:
         """Checked float codes of consecutive rows, for work that needs this much room a row.
 
         Values that training never saw become gaps, unless the caller `keeps_unseen`.
         """
         has_warned = False
-        for span, part in self._checked_parts(cells_a_row):
+        for span, part in self._checked_parts(cells_a_row, multiple):
             codes = part.codes
             if part.has_unseen:
                 mask, cells = self._unseen(span, codes)

@@ -1,5 +1,7 @@
 """Counter-based uniform numbers."""
 
+from typing import Any
+
 import numpy as np
 
 from ..hashing import BITS, SPLITMIX, STEP, UNIT_MIX, UNIT_STEP
@@ -21,13 +23,24 @@ def key_at(counter: int, ahead: int) -> np.uint64:
 
 
 @inline
+def _hashed(x: Any, high_key: Any) -> Floats:
+    x = (x ^ (x >> 16)) * UNIT_MIX[0]
+    x = (x ^ (x >> 15) ^ high_key) * UNIT_MIX[1]
+    x = (x ^ (x >> 16)) * UNIT_MIX[0]
+    return (to_floats(x >> (32 - BITS)) + 0.5) * 2.0**-BITS
+
+
+@inline
 def uniforms(key: np.uint64, unit: int) -> Floats:
     """Return the numbers of sixteen units, from `unit` on."""
     x = lane_numbers() * UNIT_STEP + (np.uint64(unit) * np.uint64(UNIT_STEP) + key)
-    x = (x ^ (x >> 16)) * UNIT_MIX[0]
-    x = (x ^ (x >> 15) ^ (key >> np.uint64(32))) * UNIT_MIX[1]
-    x = (x ^ (x >> 16)) * UNIT_MIX[0]
-    return (to_floats(x >> (32 - BITS)) + 0.5) * 2.0**-BITS
+    return _hashed(x, key >> np.uint64(32))
+
+
+@inline
+def keyed_uniforms(low_keys: Any, high_keys: Any, unit: int) -> Floats:
+    """Return one unit's numbers in sixteen streams, from vectors of the halves of their keys."""
+    return _hashed(low_keys + np.uint64(unit) * np.uint64(UNIT_STEP), high_keys)
 
 
 @Kernel

@@ -7,7 +7,9 @@ change what a record holds, raise `FORMAT_VERSION` and add to `migrations`.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...couplings import Dense, Symmetric
+from scipy.sparse import csr_array
+
+from ...couplings import Dense, Sparse, Symmetric
 from ...fitted.machines import Connected, Deep, Restricted
 from ...fitted.model import Fitted, Targets
 from ...fitted.stacks import Belief, FeedForward, LabelledBelief
@@ -49,6 +51,12 @@ def _units(name: str, size: int, n_states: int, parameters: Parameters) -> Units
     return units.with_parameters(parameters)
 
 
+def _sparse_matrix(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> csr_array:
+    matrix = csr_array((data, indices, indptr), shape)
+    matrix.check_format(full_check=True)
+    return matrix
+
+
 _OF_CLASSES: dict[type, tuple[str, str]] = {
     Fitted: ("model", "schema body seed settings history n_draws fingerprint targets identity"),
     Unfinished: ("checkpoint", "journal schema"),
@@ -62,7 +70,7 @@ _OF_CLASSES: dict[type, tuple[str, str]] = {
     Settings: (
         "settings",
         "rule n_updates batch_size n_chains n_sweeps sampler optimizer learning_rate momentum "
-        "centered l1 l2 smoothing bias_l2 label_weight activations",
+        "centered l1 l2 smoothing bias_l2 label_weight activations fit_bias",
     ),
     Restricted: ("restricted", "bottom activations"),
     Connected: ("connected", "bottom"),
@@ -74,13 +82,15 @@ _OF_CLASSES: dict[type, tuple[str, str]] = {
     Machine: ("machine", "layers n_visible coupling bias"),
     Dense: ("dense", "weights mask"),
     Symmetric: ("symmetric", "weights mask"),
+    Sparse: ("sparse", "weights pairs size"),
     Layer: ("layer", "blocks"),
     Mixture: ("mixture", "units log_shares fields"),
     BeliefNet: ("belief_net", "up down"),
     Network: ("network", "weights biases activations output"),
 }
 _RECORDS = {cls: _record(name, cls, fields) for cls, (name, fields) in _OF_CLASSES.items()} | {
-    Trained: _record("trained", Trained, "machine seed chains log_z", mixture="base")
+    Trained: _record("trained", Trained, "machine seed chains log_z", mixture="base"),
+    csr_array: _record("sparse_matrix", _sparse_matrix, "data indices indptr shape"),
 }
 _UNITS = _record("units", _units, "size n_states parameters", type="name")
 _UNIT_TYPE = _record("unit_type", family_named, "name")

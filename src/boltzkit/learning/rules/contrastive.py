@@ -5,9 +5,10 @@ from torch import Tensor
 
 from ...backends import random
 from ...backends.graphs import Graphs
+from ...couplings import Sparse
 from ...models.machine import Machine
 from ...models.mixture import Mixture
-from ...sampling import gibbs, modes, tempering
+from ...sampling import clusters, gibbs, modes, tempering
 from ...sampling.enumeration import MOST_STATES, enumerate_machine
 from ...sampling.jumps import jump, near_rows
 from ...sampling.landscape import with_modes
@@ -19,6 +20,7 @@ from .protocol import Direction, Rule, learned_blocks
 
 _SWEEPS_A_JUMP, _PATIENCE = 5, 20
 _UPDATES_A_SEARCH, _N_VISITED_MODES, _N_VISITS = 400, 4, 4
+_SWEEPS_A_CLUSTER_MOVE = 30
 _USEFUL_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.01, 0.15
 
 
@@ -147,6 +149,9 @@ class Persistent(Rule):
             self._visit_modes(self.base, number)
         if not isinstance(sampler, str):  # A user's code cannot be part of a CUDA graph.
             sampler.step(self.machine, self.chains, self.settings.n_sweeps)
+        elif sampler == "clusters":
+            if number % -(-_SWEEPS_A_CLUSTER_MOVE // self.settings.n_sweeps) == 0:
+                clusters.Clusters(self.machine).flip(self.chains)
         elif self.base is not None and self.n_rungs == 1 and self._is_time_to_jump(number):
             self.acceptance.lerp_(self._graphs.run(self._jump, data).cpu(), 0.2)
 
@@ -210,7 +215,10 @@ class Exact(Rule):
                 left, right = machine.mean(0, field), states
             else:
                 left, right = first.features(states), partner(machine, states)
-            weights.addmm_(left.T, right * p[:, None], alpha=-1)
+            if isinstance(machine.coupling, Sparse):
+                weights -= machine.coupling.correlation(first, left, right * p[:, None])
+            else:
+                weights.addmm_(left.T, right * p[:, None], alpha=-1)
             bias -= p @ (left if machine.is_lateral else torch.cat([left, right], 1))
         return Direction(
             weights, bias, means, lambda s: partners if s else first.features(data), tuple(units)

@@ -2,7 +2,6 @@
 
 from torch import Tensor
 
-from ...backends.products import add_transpose
 from .errors import compare
 from .protocol import Direction, Rule
 
@@ -12,6 +11,5 @@ class PseudoLikelihood(Rule):
         machine, layer = self.machine, self.machine.units
         features = layer.features(data)
         errors = compare(features, machine.mean(0, machine.field(0, data), True))
-        # A coupling enters the fields of both its units.
-        weights = add_transpose(machine.coupling.correlation(layer, data, errors.values))
+        weights = machine.coupling.correlation_both_ways(layer, data, errors.values)
         return Direction(weights, errors.sums, errors.target_means, lambda side: features)

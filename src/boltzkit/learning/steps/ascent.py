@@ -47,6 +47,8 @@ class Ascent:
     direction is G - m h' - g n' - l2 W - l1 sign(W) (Melchior, Fischer and Wiskott 2016).
     """
 
+    IS_DAMPED = True
+
     def __init__(self, machine: Machine, settings: Settings, seed: int) -> None:
         self.machine, self.settings = machine, settings
         self.offsets = machine.units.mean(machine.bias).clone()
@@ -72,7 +74,7 @@ class Ascent:
         self.dampings = [
             Damping(layer.width, random.derive(seed, "damping", side), machine.device)
             for side, layer in enumerate(machine.layers)
-            if settings.optimizer == "preconditioned"
+            if settings.optimizer == "preconditioned" and self.IS_DAMPED
         ]
 
     def state(self) -> dict[str, Tensor]:
@@ -122,7 +124,8 @@ class Ascent:
         bias_step = self._precondition_bias(bias, scale, rate)
         weight_step, size = self._precondition_weights(weights, rate)
         self._limit(weight_step, size, bias_step, scale)
-        self.machine.bias += bias_step
+        if self.settings.fit_bias:
+            self.machine.bias += bias_step
         if not moves_at_once:
             self._move(weight_step, size)
         self._move_units(own, rate)
@@ -142,7 +145,8 @@ class Ascent:
 
     @property
     def _centres(self) -> Tensor:
-        return self.offsets if self.settings.centered else torch.zeros_like(self.offsets)
+        is_centred = self.settings.centered and self.settings.fit_bias  # Centring moves the biases.
+        return self.offsets if is_centred else torch.zeros_like(self.offsets)
 
     def _mask(self, matrix: Tensor) -> None:
         if self.machine.coupling.mask is not None:
@@ -180,7 +184,9 @@ class Ascent:
     def _observe(self, activity: Callable[[int], Tensor]) -> None:
         scale = self._current_scale()
         for side, damping in enumerate(self.dampings):
-            centred = activity(side) - self.offsets[self.machine.columns(side)]
+            centred = activity(side)
+            if self.settings.fit_bias:
+                centred = centred - self.offsets[self.machine.columns(side)]
             if self.machine.layers[side].is_spins and not self.machine.is_lateral:
                 centred = centred / 2  # as bits
             damping.observe(centred if side or scale is None else centred * scale)
