@@ -25,6 +25,8 @@ _HOMES = {
     "Alignment": "tables.families",
     "write": "io.data_files",
     "sequence_weights": "tables.alignments",
+    "sequence_clusters": "tables.alignments",
+    "split_by_cluster": "tables.alignments",
 }
 
 if TYPE_CHECKING:
@@ -44,7 +46,9 @@ if TYPE_CHECKING:
     from .learning.loop import DivergenceError as DivergenceError
     from .learning.trained import RunawayError as RunawayError
     from .likelihood.estimate import Estimate as Estimate
+    from .tables.alignments import sequence_clusters as sequence_clusters
     from .tables.alignments import sequence_weights as sequence_weights
+    from .tables.alignments import split_by_cluster as split_by_cluster
     from .tables.families import Alignment as Alignment
 
 __all__ = list(_HOMES)

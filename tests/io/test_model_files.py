@@ -209,14 +209,13 @@ def test_a_bad_file_is_refused(damage, message, tmp_path):
 
 
 def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
-    def half_write(path, data):
-        with path.open("wb") as file:
-            file.write(data[:100])
-        raise OSError(28, "No space left on device")
+    def half_write(tensors, path, metadata):
+        path.write_bytes(safetensors.numpy.save(tensors, metadata)[:100])
+        raise safetensors.SafetensorError("I/O error: No space left on device (os error 28)")
 
     model = RBM(3, n_updates=1).fit(np.eye(4))
     model.save(tmp_path / "model")
-    monkeypatch.setattr(Path, "write_bytes", half_write)
+    monkeypatch.setattr(safetensors.numpy, "save_file", half_write)
     with pytest.raises(OSError, match="space"):
         RBM(5, n_updates=1).fit(np.eye(4)).save(tmp_path / "model")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import planted_family
+from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import boltzkit
 from boltzkit import DBN, RBM, BoltzmannMachine, plots, read_alignment, sequence_weights
+from boltzkit.estimators import fitting
+from boltzkit.io.data_files.structures import read_distances
 
 QUICK = {"n_updates": 60, "l2": 0.01, "random_state": 0}
 AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
@@ -120,3 +123,69 @@ def test_counts_and_scales_stay_amounts():
         load_digits().data[:200],
     ):
         assert "categorical" not in RBM(2, n_updates=0).fit(table).column_types_.values()
+
+
+def test_filters_leave_out_gappy_rows_and_then_sites(tmp_path):
+    rows = {"a": "-----G", "wt/11-16": "ACDEFG", "b": "AC-EFG", "c": "-C-EFG", "d": "ACDEF-"}
+    (path := tmp_path / "a.fasta").write_text("".join(f">{k}\n{x}\n" for k, x in rows.items()))
+    family = read_alignment(path, "wt", max_row_gaps=0.5, max_site_gaps=0.25, ignore_gaps=True)
+    assert (family.names, family.focus) == (["wt/11-16", "b", "c", "d"], "ACEFG")
+    assert (family.numbers, list(family)[2]) == ([11, 12, 14, 15, 16], "-CEFG")
+    model = BoltzmannMachine(rule="pseudo_likelihood", random_state=0).fit(family)
+    assert "-" not in "".join(model.sample(50, n_sweeps=5))
+    assert model.free_energy([rows["b"]]) == model.free_energy(["ACEFG"])
+    with pytest.raises(ValueError, match="only the focus"):
+        read_alignment(path, "wt", max_row_gaps=0)
+    with pytest.raises(ValueError, match="share from 0 to 1"):
+        read_alignment(path, max_site_gaps=50)
+
+
+def test_a_split_by_cluster_parts_no_similar_sequences():
+    rng = np.random.default_rng(0)
+    letters = rng.choice(list("ACGU"), (300, 20))[rng.integers(300, size=2500)]
+    letters = np.where(rng.random(letters.shape) < 0.1, "-", letters)
+    is_similar = (letters[:, None] == letters).sum(2) >= 16
+    rows = ["".join(row) for row in letters]
+    np.testing.assert_allclose(sequence_weights(rows), 1 / is_similar.sum(1))
+    clusters = boltzkit.sequence_clusters(rows)
+    np.testing.assert_array_equal(clusters, connected_components(is_similar)[1])
+    train, test = boltzkit.split_by_cluster(rows)
+    is_test = np.isin(rows, test)
+    assert (len(train), len(test)) == (2000, 500)
+    assert not is_similar[is_test][:, ~is_test].any()
+    with pytest.raises(ValueError, match="cannot be split"):
+        boltzkit.split_by_cluster(["ACGU"] * 9)
+
+    model = RBM()
+    source = fitting.source_of(model, fitting.Inputs(rows, sequence_weights(rows)), 0)
+    kept, held_out = (part.order.among for part in source.split(300))
+    assert not is_similar[kept][:, held_out].any()
+
+
+def test_drelu_units_learn_the_contact_and_their_own_shapes(family, tmp_path):
+    RBM(3, hidden="drelu", n_sweeps=2, l1=0.002, **QUICK | {"n_updates": 200}).fit(family).save(
+        tmp_path / "model"
+    )
+    model = boltzkit.load(tmp_path / "model")
+    assert model._machine.layers[1].blocks[0].parameters["kink"].min() < -0.5
+    assert model.contacts(separation=5).loc[0, ["i", "j"]].tolist() == [25, 31]
+    assert len(plots.weight_logo(model).axes[0].patches) > 8
+    with pytest.raises(ValueError, match="discrete columns"):
+        RBM(hidden="drelu").fit(np.random.default_rng(0).normal(size=(50, 3)))
+
+
+def test_a_report_shows_the_contacts_of_a_structure(potts, tmp_path):
+    names = ["MET", "ALA", "CYS", "ASP", "LYS", "GLU", "PHE", "GLY", "HIS"]  # I32 is unresolved.
+    places = [0, 20, 40, 60, 80, 100, 120, 140, 45]
+    line = "ATOM  {0:5}  CA  {1} A{0:4}    {2:8.3f}   0.000   0.000  1.00  0.00           C\n"
+    structure = tmp_path / "a.pdb"
+    structure.write_text("".join(map(line.format, range(1, 10), names, places)))
+    distances = read_distances(structure, potts.focus_, True)
+    np.testing.assert_array_equal(distances[1], [20, 0, 20, 60, 80, 100, 5, np.nan])
+    assert plots.contact_map(potts, structure, 1).legends[0].texts[0].get_text() == "1 true"
+    effects = plots.mutation_map(potts).axes[0].images[0].get_array()
+    assert effects[AMINO_ACIDS.index("W"), 3] == pytest.approx(potts.score_mutants(["E28W"])[0])
+    plots.write_report(potts, tmp_path / "report.html", structure=structure)
+    assert "structure&#x27;s contacts" in (tmp_path / "report.html").read_text()
+    with pytest.raises(ValueError, match="resembles"):
+        read_distances(structure, "WWWWWWWW", True)

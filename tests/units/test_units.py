@@ -25,7 +25,15 @@ def naive_law(name, field):
     edges = np.linspace(0, 14, 400_001) if name == "relu" else np.linspace(-50, 20, 400_001)
     states = (edges[1:] + edges[:-1]) / 2
     log_weights = field * states - PRECISION * states**2 / 2 + np.log(edges[1] - edges[0])
-    unit = FAMILIES[name](1).with_parameters({"precision": torch.tensor(PRECISION)})
+    own = {"precision": PRECISION}
+    if name == "drelu":
+        own |= {"tilt": -0.1, "kink": -1.5}
+        log_weights += 0.05 * states * abs(states) + 1.5 * abs(states)
+    unit = FAMILIES[name](1).with_parameters({key: torch.tensor(x) for key, x in own.items()})
+    np.testing.assert_allclose(
+        np.ptp(unit.log_base(torch.tensor(states)).numpy() + field * states - log_weights), 0,
+        atol=1e-3,
+    )  # fmt: skip
     return unit, np.array([field]), states, log_weights
 
 

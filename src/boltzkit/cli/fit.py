@@ -78,7 +78,9 @@ def fit(
         list[str] | None,
         Option(metavar="[COLUMN=]TYPE", help="binary, spin, categorical or gaussian. Repeatable."),
     ] = None,
-    hidden_type: Annotated[str | None, Option(help="binary, spin, gaussian or relu.")] = None,
+    hidden_type: Annotated[
+        str | None, Option(help="binary, spin, gaussian, relu or drelu.")
+    ] = None,
     rule: Annotated[
         str | None,
         Option(help="pcd, cd, exact, cross_entropy, mse or pseudo_likelihood; or a list."),
@@ -105,6 +107,15 @@ def fit(
     alphabet: Annotated[
         str | None, Option(help="protein, rna, dna, or the letters of an alignment.")
     ] = None,
+    max_row_gaps: Annotated[
+        float | None, Option(metavar="SHARE", help="Leave out sequences with more gaps.")
+    ] = None,
+    max_site_gaps: Annotated[
+        float | None, Option(metavar="SHARE", help="Then leave out sites with more gaps.")
+    ] = None,
+    ignore_gaps: Annotated[
+        bool, Option("--ignore-gaps", help="Take gaps as unknown residues, not as a letter.")
+    ] = False,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> None:
@@ -120,6 +131,8 @@ def fit(
     """
     if no_reweight and reweight is not None:
         raise BadParameter("Give --reweight or --no-reweight, and not both.")
+    if labels is not None and max_row_gaps is not None:
+        raise BadParameter("--max-row-gaps would part the rows from their --labels. Leave it out.")
     checkpoint = output.with_name(output.name + ".checkpoint")
     for path in (output, checkpoint):
         check_output(path, [data, *([labels] if labels else [])])
@@ -133,7 +146,11 @@ def fit(
             "Leave out --resume to train afresh."
         )
     stopped = _stopped_run(checkpoint, output) if resume else None
-    X = read(data) if _began_on_bare_rows(stopped) else read.for_training(data, focus, alphabet)
+    of_family = {
+        "focus": focus, "alphabet": alphabet, "max_row_gaps": max_row_gaps,
+        "max_site_gaps": max_site_gaps, "ignore_gaps": ignore_gaps or None,
+    }  # fmt: skip
+    X = read(data) if _began_on_bare_rows(stopped) else read.for_training(data, of_family)
     y = None if labels is None else read_labels(labels)
     if isinstance(X, boltzkit.Alignment):
         if reweight is None and not no_reweight and y is None:

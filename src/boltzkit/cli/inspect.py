@@ -46,6 +46,9 @@ def report(
         Path | None, Argument(metavar="[DATA]", help="Rows to compare the model with.")
     ] = None,
     labels: Labels = None,
+    structure: Annotated[
+        Path | None, Option(help="A .pdb or .cif file, to check a family's contacts against.")
+    ] = None,
 ) -> None:
     """Write one HTML page with the likelihood, the diagnostics and figures.
 
@@ -53,14 +56,14 @@ def report(
     Example:
       boltzkit report penguins.safetensors penguins.csv -o report.html
     """
-    check_output(output, [path for path in (model_path, data, labels) if path])
+    check_output(output, [path for path in (model_path, data, labels, structure) if path])
     from ..plots import write_report
 
     model = boltzkit.load(model_path)
     X, y = None, None
     if data is not None:
         X, y = rows_to_score(model, read.for_model(model)(data), labels)
-    write_report(model, output, X, y)
+    write_report(model, output, X, y, structure=structure)
     print(f"Wrote {output}")
 
 

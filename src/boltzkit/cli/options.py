@@ -39,17 +39,16 @@ class Reader:
         """A model with residue numbers has no sites for Stockholm's insert columns."""
         return Reader(self.options | {"inserts": model._model.schema.sites is None})
 
-    def for_training(self, path: Path, focus: str | None, alphabet: str | None) -> Any:
+    def for_training(self, path: Path, of_family: dict[str, Any]) -> Any:
         """Return an alignment with its names and numbers, and other data as it is."""
         from ..io.data_files.families import read_alignment
         from ..io.data_files.formats import reading
 
+        given = {name: value for name, value in of_family.items() if value is not None}
         with reading(path, self.options) as (found, options):
-            if not found.is_alignment and focus is None and alphabet is None:
+            if not (found.is_alignment or given):
                 return found.function("read")(path, options)
-        return read_alignment(
-            path, focus, alphabet=alphabet, ignore=options.ignore, encoding=options.encoding
-        )
+        return read_alignment(path, ignore=options.ignore, encoding=options.encoding, **given)
 
     def original(self, path: Path) -> Any:
         """Return the data together with every cell as it stands in the file."""

@@ -12,22 +12,26 @@ from scipy import sparse
 from ..backends import devices, random
 from ..couplings.sparse import is_faster_sparse
 from ..fitted import contacts, potts, spins
-from ..fitted.machines import Connected
+from ..fitted.machines import Connected, OneMachine
+from ..fitted.model import Fitted
 from ..io import potts_files
 from ..io.model_files.container import FilePath
 from ..learning.settings import Settings
 from ..learning.trained import Trained
 from ..models import graphs, shapes
 from ..models.machine import Machine
-from ..recipes import hidden_layers
+from ..recipes import families, hidden_layers
 from ..recipes.hidden_layers import UnitType
 from ..tables.containers import dense
 from ..tables.families import Alignment
 from ..tables.schema import Schema
+from ..tables.source import Source
 from ..units import Layer
 from . import parameters
+from .fitting import Inputs
 from .isolation import isolated
 from .parameters import RandomState
+from .run import Run
 from .undirected import Undirected
 
 
@@ -220,10 +224,22 @@ class BoltzmannMachine(Undirected):
             if graph is not None:
                 shapes.check_size(*graph.shape)
             mask = None if graph is None else torch.from_numpy(graph.toarray())
+            if schema.container == "sequences" and not hidden.size:
+                return shapes.potts(schema.layer, start, mask)
             machine = shapes.fully_connected(schema.layer, hidden, start, mask, seed)
         if callable(start) and not self.fit_bias:
             machine.bias.zero_()
         return machine
+
+    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[OneMachine]:
+        schema, chosen = source.rows.schema, self._choices()
+        # A checkpoint that the general optimiser wrote is finished by it.
+        began_so = any("ascent.weights" in states[0] for states in run.journal.states.values())
+        if began_so or not families.suits(schema, chosen):
+            return super()._train(source, run, inputs)
+        machine = self._untrained(schema, source.means, run.seed)
+        found = families.fit_potts("Training", machine, chosen, source, run, run.seed)
+        return run.result(source, self._body(*found), [found[1]])
 
     def _body(self, trained: Trained, settings: Settings) -> Connected:
         return Connected(trained)

@@ -26,7 +26,7 @@ class RBM(Undirected):
 
     Args:
         n_hidden: The number of hidden units. By default it follows the number of columns.
-        hidden: "auto", "binary", "spin", "gaussian", "relu", or your own type of `Units`.
+        hidden: "auto", "binary", "spin", "gaussian", "relu", "drelu", or your own `Units`.
         rule: "pcd", "cd" or "exact" for the likelihood; "cross_entropy" or "mse" for the
             reconstruction error.
         activation: For "mse": the hidden layer's, or a (visible, hidden) pair.
@@ -76,7 +76,7 @@ class RBM(Undirected):
         return self._machine.biases[1].cpu().numpy().copy()
 
     def _choices(self) -> Chosen:
-        parameters.unit_type(self.hidden, HIDDEN_TYPES)
+        parameters.unit_type(self.hidden, (*HIDDEN_TYPES, "drelu"))
         if self.n_hidden is not None:
             parameters.whole("n_hidden", self.n_hidden, 1, shapes.MOST_WEIGHTS)
         rule = parameters.one_of("rule", self.rule, LIKELIHOOD_RULES + RECONSTRUCTION_RULES)
@@ -90,6 +90,11 @@ class RBM(Undirected):
         visible, activation = schema.layer, parameters.activations(self.activation)[1]
         size = int(self.n_hidden or defaults.n_hidden(visible.width))
         shapes.check_size(visible.width, size)
+        if self.hidden == "drelu" and not visible.is_discrete:
+            raise ValueError(
+                "hidden='drelu' needs discrete columns: beside real-valued ones, the model could "
+                "not be normalised. Use hidden='relu', or visible='categorical' for codes."
+            )
         # Beside units of unknown tails, Gaussian hidden ones could make Z infinite.
         pairs_real_units = self.rule == "pcd" and not schema.has_own_types
         n_real = len(schema.places) - schema.n_discrete if pairs_real_units else 0

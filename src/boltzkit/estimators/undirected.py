@@ -19,6 +19,7 @@ from ..learning import ranks
 from ..learning.journal import Journal
 from ..learning.learner import MachineLearner
 from ..learning.loop import DivergenceError, Learner
+from ..learning.potts import PottsLearner
 from ..learning.settings import Settings
 from ..learning.trained import Trained
 from ..models import shapes
@@ -128,7 +129,7 @@ class Undirected(Density):
         return Fitted(schema, self._body(Trained(machine, seed), settings), seed, [settings], [])
 
     def _view(self, learner: Learner, source: Source, seed: int) -> object:
-        assert isinstance(learner, MachineLearner)
+        assert isinstance(learner, MachineLearner | PottsLearner)
         body = self._body(
             Trained(learner.snapshot(), seed, chains=learner.chains), learner.settings
         )

@@ -15,7 +15,7 @@ from ..backends.devices import check_room
 from ..backends.graphs import Graphs
 from ..couplings import Sparse
 from ..models.machine import Machine
-from ..models.shapes import fix_gauge
+from ..models.shapes import BYTES_A_WEIGHT, fix_gauge
 from ..sampling import gibbs
 from ..sampling.tempering import N_RUNGS
 from . import fused, ranks
@@ -75,6 +75,7 @@ def _rule(machine: Machine, settings: Settings, data: Data, seed: int) -> Rule:
 
 
 def _check_room(machine: Machine, settings: Settings) -> None:
+    check_room("Training", BYTES_A_WEIGHT * machine.weights.numel(), machine.device)
     rungs = N_RUNGS if settings.sampler == "tempering" else 1
     n_rows = settings.batch_size + (settings.n_chains * rungs if settings.rule == "pcd" else 0)
     n_bytes = _BYTES_A_CELL * machine.units.width * n_rows / ranks.count()
@@ -198,10 +199,7 @@ class MachineLearner:
         steepest = max(map(abs, map(float, weights.aminmax()))) if weights.numel() else 0
         strayed = steepest > _STEEPEST or measures.get("excess_spread", 0) > _MOST_EXCESS_SPREAD
         if not math.isfinite(sum(measures.values())) or is_lost or strayed:
-            raise DivergenceError(
-                f"Training diverged at learning_rate={self.settings.learning_rate:g}: the weights "
-                "ran away. Lower learning_rate, or leave it unset."
-            )
+            raise DivergenceError.at(self.settings.learning_rate)
 
     def state(self) -> dict[str, Tensor]:
         own = prefixed("rule", self.rule.state()) | {"kept": self.filler.kept}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from torch import Tensor
@@ -11,12 +11,13 @@ UPDATES_A_MEASURE, _MOST_MEASURES = 50, 100  # a long run measures more seldom
 
 
 class Batch(NamedTuple):
-    """This rank's share of an update's rows. Every row has the same weight."""
+    """This rank's share of an update's rows. They weigh alike, unless they have `shares`."""
 
     rows: Tensor  # unit states, NaN where missing
     counters: Tensor  # a random stream for each row
     numbers: np.ndarray  # where each row stands in the data
     targets: Tensor | None = None
+    shares: Tensor | None = None
 
 
 Batches = Callable[[int], Batch]  # from the update's number alone, so that a run can resume
@@ -46,6 +47,13 @@ def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
 class DivergenceError(ValueError):
     """Training ran away."""
 
+    @classmethod
+    def at(cls, learning_rate: float) -> Self:
+        return cls(
+            f"Training diverged at learning_rate={learning_rate:g}: the weights ran away. Lower "
+            "learning_rate, or leave it unset."
+        )
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -58,6 +66,7 @@ class Stage:
     learning_rate: float
     decay: bool = True
     should_stop: Callable[[], bool] = lambda: False
+    updates_a_measure: int = UPDATES_A_MEASURE
 
 
 Callback = Callable[[Stage, int, Measures | None], None]  # after each update, with the count done
@@ -76,7 +85,7 @@ class Trainer(Protocol):
 
 def train(stage: Stage, callbacks: Sequence[Callback] = (), done: int = 0) -> None:
     """Run the updates that follow the first `done`."""
-    interval = max(UPDATES_A_MEASURE, stage.n_updates // _MOST_MEASURES)
+    interval = max(stage.updates_a_measure, stage.n_updates // _MOST_MEASURES)
     for number in range(done, stage.n_updates):
         if stage.should_stop():
             return

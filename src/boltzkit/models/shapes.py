@@ -20,7 +20,10 @@ Means = Callable[[], Tensor]  # reads the data, which waits until the size is kn
 Activity = Callable[[int], float]  # how often each unit of a binary block of this size starts on
 
 MOST_WEIGHTS = 2**28
-_BYTES_A_WEIGHT = 24  # training holds about six float32 copies
+_MOST_POTTS_WEIGHTS = 2**30  # 1,560 sites of a protein
+BYTES_A_WEIGHT = 24  # training holds about six float32 copies
+_BYTES_A_POTTS_WEIGHT = 8  # the weights, their mask and half a copy for the momentum
+_STRIP = 512
 _START_DEVIATION = 0.01
 
 
@@ -32,11 +35,11 @@ class Given(NamedTuple):
 Start = Means | Given
 
 
-def check_size(n_rows: int, n_columns: int) -> None:
-    if n_rows * n_columns > MOST_WEIGHTS:
+def check_size(n_rows: int, n_columns: int, most: int = MOST_WEIGHTS) -> None:
+    if n_rows * n_columns > most:
         raise ValueError(
             f"The model would need {n_rows:,} x {n_columns:,} weights, and the limit is "
-            f"{MOST_WEIGHTS:,}. Use fewer hidden units, columns or categories."
+            f"{most:,}. Use fewer hidden units, columns or categories."
         )
 
 
@@ -48,6 +51,12 @@ def _machine(
     return Machine(tuple(x.initial(device) for x in layers), visible.size, coupling, bias)
 
 
+def _given(layers: tuple[Layer, ...], visible: Layer, given: Given, mask: Tensor | None) -> Machine:
+    if mask is not None and given.weights[~mask.to(given.weights.device)].any():
+        raise ValueError("The mask forbids some nonzero weights. Set them to zero.")
+    return _machine(layers, visible, *given, mask)
+
+
 def _untrained(
     layers: tuple[Layer, ...], visible: Layer, start: Start, mask: Tensor | None, seed: int,
     activity: Activity | None = None,
@@ -56,11 +65,9 @@ def _untrained(
     n_rows, n_columns = layers[0].width, layers[-1].width
     check_size(n_rows, n_columns)
     if isinstance(start, Given):
-        if mask is not None and start.weights[~mask.to(start.weights.device)].any():
-            raise ValueError("The mask forbids some nonzero weights. Set them to zero.")
-        return _machine(layers, visible, *start, mask)
+        return _given(layers, visible, start, mask)
     means = start()
-    check_room("Training", _BYTES_A_WEIGHT * n_rows * n_columns, means.device)
+    check_room("Training", BYTES_A_WEIGHT * n_rows * n_columns, means.device)
     bias = means.new_zeros(sum(layer.width for layer in layers), dtype=torch.float32)
     if activity is not None:
         for block, _, columns in layers[1].spans:
@@ -90,17 +97,30 @@ def restricted(
     return _untrained((visible, hidden), visible, start, mask, seed, activity)
 
 
+def _lateral_mask(layer: Layer, mask: Tensor | None) -> Tensor:
+    """`mask` is over units. No unit is coupled to itself."""
+    owner = layer.unit_of_column
+    allowed = owner[:, None] != owner
+    return allowed if mask is None else allowed.logical_and_(mask[owner[:, None], owner])
+
+
 def fully_connected(
     visible: Layer, hidden: Layer, start: Start, mask: Tensor | None, seed: int
 ) -> Machine:
-    """`mask` is over units. No unit is coupled to itself."""
     layer = visible + hidden
     check_size(layer.width, layer.width)
-    owner = layer.unit_of_column
-    allowed = owner[:, None] != owner
-    if mask is not None:
-        allowed &= mask[owner[:, None], owner]
-    return _untrained((layer,), visible, start, allowed, seed)
+    return _untrained((layer,), visible, start, _lateral_mask(layer, mask), seed)
+
+
+def potts(sites: Layer, start: Start, mask: Tensor | None) -> Machine:
+    """A fully connected machine of sequences. It may be larger, since it can train in less room."""
+    check_size(sites.width, sites.width, _MOST_POTTS_WEIGHTS)
+    if isinstance(start, Given):
+        return _given((sites,), sites, start, _lateral_mask(sites, mask))
+    means = start()
+    check_room("Training", _BYTES_A_POTTS_WEIGHT * sites.width**2, means.device)
+    weights, bias = means.new_zeros(sites.width, sites.width), sites.field_for(means)
+    return _machine((sites,), sites, weights, bias, _lateral_mask(sites, mask))
 
 
 def deep_columns(widths: Sequence[int]) -> list[slice]:
@@ -157,7 +177,13 @@ def fix_gauge(machine: Machine) -> None:
         if machine.is_lateral:
             centre(weights.T)
         centre(machine.bias[:, None])
-    if isinstance(
-        machine.coupling, Symmetric
-    ):  # Rounding leaves the couplings a little asymmetric.
-        weights.copy_(add_transpose(weights)).div_(2)
+    if isinstance(machine.coupling, Symmetric):  # Rounding leaves it a little asymmetric.
+        _symmetrise(weights)
+
+
+def _symmetrise(matrix: Tensor) -> None:
+    """Average the matrix with its transpose, in place and with no temporary of its size."""
+    strips = [slice(low, low + _STRIP) for low in range(0, len(matrix), _STRIP)]
+    for i, j in itertools.combinations_with_replacement(strips, 2):
+        mean = (matrix[i, j] + matrix[j, i].T).div_(2)
+        matrix[i, j], matrix[j, i] = mean, mean.T

@@ -3,7 +3,7 @@
 from .comparisons import marginals, moments, principal_components
 from .images import filters, image_grid
 from .report import write_report
-from .sequences import contact_map, coupling_map, sequence_logo
+from .sequences import contact_map, coupling_map, mutation_map, sequence_logo, weight_logo
 from .training import learning_curves
 
 __all__ = [
@@ -14,7 +14,9 @@ __all__ = [
     "learning_curves",
     "marginals",
     "moments",
+    "mutation_map",
     "principal_components",
     "sequence_logo",
+    "weight_logo",
     "write_report",
 ]

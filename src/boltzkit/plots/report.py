@@ -5,6 +5,7 @@ import io
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from html import escape
 from typing import Any
 
@@ -19,7 +20,7 @@ from ..likelihood.estimate import Estimate
 from ..tables.containers import holds_sequences
 from . import comparisons, images, sequences, training
 
-_N_SAMPLES, _MOST_LISTED = 1000, 60
+_N_SAMPLES, _MOST_LISTED, _N_LOGOS = 1000, 60, 3
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222 }
 body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
@@ -179,7 +180,39 @@ def _about_samples(model: Any, X: Any, weights: Any) -> Iterator[str]:
         )
 
 
-def _sections(model: Any, X: Any, y: Any, weights: Any) -> Iterator[str]:
+def _about_sites(model: Any, structure: FilePath | None) -> Iterator[str]:
+    is_family = model._model.schema.container == "sequences"
+    is_potts, is_rbm = hasattr(model, "couplings_"), hasattr(model, "hidden_bias_")
+    if structure is not None and not (is_family and (is_potts or is_rbm)):
+        raise ValueError("Only a Potts model or an RBM of sequences has contacts for a structure.")
+    is_wide = set(model.column_types_.values()) == {"categorical"} and model.n_features_in_ > 20
+    # A model that has run away has no samples, from which an RBM's contacts would come.
+    with suppress(RunawayError):
+        if (is_potts and is_wide) or (is_family and (is_potts or is_rbm)):
+            yield _picture(
+                "Predicted contacts",
+                "The best-scored pairs of sites at least 5 apart."
+                + (" The structure's contacts, within 8 Å, are grey." if structure else ""),
+                sequences.contact_map(model, structure),
+            )
+    if model.focus_ and (is_potts or is_rbm):
+        yield _picture(
+            "Mutations",
+            "Each substitution's change of log-likelihood from the focus. Red ones are unlikely.",
+            sequences.mutation_map(model),
+        )
+    for unit in sequences.strongest_units(model)[:_N_LOGOS] if is_family and is_rbm else ():
+        yield _picture(
+            f"Weights of hidden unit {unit}",
+            "Letters above the line excite the unit, and those below inhibit it. = is a gap.",
+            sequences.weight_logo(model, int(unit)),
+        )
+
+
+def _sections(
+    model: Any, X: Any, y: Any, weights: Any, structure: FilePath | None
+) -> Iterator[str]:
+    about_sites = list(_about_sites(model, structure))  # A bad structure is refused at once.
     types = model.column_types_
     counts = ", ".join(f"{count} {kind}" for kind, count in Counter(types.values()).items())
     yield _text(f"{type(model).__name__} report", "h1") + _text(f"Columns: {counts}.")
@@ -220,16 +253,11 @@ def _sections(model: Any, X: Any, y: Any, weights: Any) -> Iterator[str]:
             "Red pairs pull together or, for categories, are strongly coupled.",
             sequences.coupling_map(model),
         )
-        if set(types.values()) == {"categorical"} and len(types) > 20:
-            yield _picture(
-                "Predicted contacts",
-                "The best-scored pairs of sites at least 5 apart.",
-                sequences.contact_map(model),
-            )
     elif _is_images(model) and "gaussian" not in types.values():
         yield _picture(
             "Filters", "Red pixels turn a hidden unit on, and blue ones off.", images.filters(model)
         )
+    yield from about_sites
     if model.history_:
         yield _picture(
             "Training",
@@ -239,14 +267,18 @@ def _sections(model: Any, X: Any, y: Any, weights: Any) -> Iterator[str]:
 
 
 def write_report(
-    model: Any, path: FilePath, X: Any = None, y: Any = None, sample_weight: Any = None
-) -> None:
-    """With rows `X`, the page also has their likelihood or score, and the diagnostics."""
+    model: Any, path: FilePath, X: Any = None, y: Any = None, sample_weight: Any = None,
+    structure: FilePath | None = None,
+) -> None:  # fmt: skip
+    """With rows `X`, the page also has their likelihood or score, and the diagnostics.
+
+    A family's contacts are shown over those of a `structure`, in a .pdb or .cif file.
+    """
     check_output(path)
     head = "<!doctype html><html lang='en'><meta charset='utf-8'>"
     head += "<meta name='viewport' content='width=device-width'>"
     page = f"{head}<title>boltzkit report</title><style>{_STYLE}</style>\n" + "\n".join(
-        _sections(model, X, y, sample_weight)
+        _sections(model, X, y, sample_weight, structure)
     )
     with replacing(path) as temporary:
         temporary.write_text(page + "\n</html>\n", encoding="utf-8")

@@ -26,6 +26,11 @@ class Alphabet:
         """Those of these letters that have no meaning here."""
         return sorted(set(seen.translate(self.spelling)) - set(self.letters + self.unknown + STOP))
 
+    def without_gap(self) -> "Alphabet":
+        """The same, but a gap is an unknown residue."""
+        unknown = self.unknown.replace(GAP, "") + GAP
+        return Alphabet(self.name, self.letters.replace(GAP, ""), unknown)
+
     def without_stops(self, letters: np.ndarray) -> np.ndarray:
         """A stop is no state to learn, and says nothing about the residue in its place."""
         return letters if STOP in self.letters else np.where(letters == STOP, UNKNOWN, letters)
@@ -94,4 +99,4 @@ def of_states(letters: str) -> Alphabet:
     """The alphabet of another program's model. If it has no state for gaps, it ignores them."""
     whole = next((x for x in STANDARD.values() if x.letters[1:] == letters.strip(GAP)), None)
     whole = whole or Alphabet("other", letters)
-    return Alphabet(whole.name, letters, whole.unknown + ("" if GAP in letters else GAP))
+    return replace(whole if GAP in letters else whole.without_gap(), letters=letters)

@@ -10,6 +10,7 @@ from ..backends import random
 from ..backends.devices import CPU, capacity, upload
 from ..learning import ranks
 from ..learning.loop import Batch, Batches
+from .alignments import sequence_clusters
 from .containers import spans
 from .order import RowOrder
 from .rows import Rows
@@ -105,6 +106,18 @@ class Source:
         first, count = ranks.share(size)
         return self._batches(first, count, count * ranks.count(), redraw, n_updates)
 
+    def weighted_batches(self, size: int) -> Batches:
+        """Return batches of distinct rows with their shares, which are the same on every rank."""
+        draw = self.order.balanced(size)
+
+        def batch(update: int) -> Batch:
+            numbers, shares = draw(update)
+            counters = random.streams(random.derive(self.order.seed, "batch", update), len(numbers))
+            weights = upload(torch.from_numpy(shares).float(), self.device)
+            return Batch(*self._states(numbers, counters, True), numbers, shares=weights)
+
+        return batch
+
     def _batches(self, first: int, count: int, stride: int, redraw: bool, most: int) -> Batches:
         streams = random.streams(random.derive(self.order.seed, "batches"), count, first)
         room = _CPU_CELLS_AT_ONCE if self.device == CPU else _GPU_CELLS_AT_ONCE
@@ -131,5 +144,8 @@ class Source:
         return batch
 
     def split(self, n_held_out: int) -> tuple["Source", "Source"]:
-        kept, held_out = self.order.split(n_held_out)
+        """Weighted sequences have near copies, which would flatter a model if they were parted."""
+        is_family = self.rows.schema.container == "sequences" and self.order.weights is not None
+        clusters = sequence_clusters(self.rows.codes(slice(None))) if is_family else None
+        kept, held_out = self.order.split(n_held_out, clusters)
         return replace(self, order=kept), replace(self, order=held_out)

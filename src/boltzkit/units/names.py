@@ -2,13 +2,14 @@
 
 from .binary import Binary
 from .categorical import Categorical
+from .drelu import DReLU
 from .family import DEFINED, Units
 from .gaussian import Gaussian
 from .relu import ReLU
 from .spin import Spin
 
 FAMILIES: dict[str, type[Units]] = {
-    family.name: family for family in (Binary, Spin, Categorical, Gaussian, ReLU)
+    family.name: family for family in (Binary, Spin, Categorical, Gaussian, ReLU, DReLU)
 }
 
 

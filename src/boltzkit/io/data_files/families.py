@@ -26,6 +26,9 @@ def read_alignment(
     *,
     alphabet: str | None = None,
     reweight: float | None = USUAL_IDENTITY,
+    max_row_gaps: float = 1.0,
+    max_site_gaps: float = 1.0,
+    ignore_gaps: bool = False,
     ignore: Sequence[str | int] = (),
     encoding: str = "utf-8",
 ) -> Alignment:
@@ -44,28 +47,52 @@ def read_alignment(
         "protein", "rna", "dna", or the letters themselves. By default the residues tell.
     reweight
         The identity from which `fit` lets sequences share one weight. None for equal weights.
+    max_row_gaps, max_site_gaps
+        The largest share of gaps that a sequence may have, and then a site. The others are left
+        out, but the focus always stays, and the sites keep their numbers.
+    ignore_gaps
+        Take gaps as unknown residues, so that a model has no state for them.
     ignore, encoding
         As for `read`.
     """
+    for name, share in ("max_row_gaps", max_row_gaps), ("max_site_gaps", max_site_gaps):
+        if not 0 <= share <= 1:
+            raise ValueError(f"{name} must be a share from 0 to 1, but got {share!r}.")
     settings = {"ignore": formats.listed(ignore), "encoding": encoding, "inserts": False}
     with formats.reading(Path(path), settings) as (found, options):
         if not found.is_alignment:
             raise ValueError("This is no alignment. Use .fasta, .a2m, .a3m, .sto or .aln.")
         aligned = parse(Path(path), options, found.name)
-        letters = aligned.letters[:, aligned.sites]
+        letters, names = aligned.letters[:, aligned.sites], aligned.names
         row = 0 if focus is None else _row_named(aligned.records.rows, focus)
         has_residue = letters[row] != GAP
         if focus is None and not has_residue.all():
             is_kept, numbers = np.ones_like(has_residue), np.arange(letters.shape[1]) + 1
         elif has_residue.any():
-            is_kept, numbers = has_residue, _residue_numbers(aligned, row)[has_residue]
+            is_kept, numbers = has_residue.copy(), _residue_numbers(aligned, row)[has_residue]
         else:
             raise ValueError(f"The focus {focus!r} has only gaps. Name another sequence.")
-        letters = letters[:, is_kept]
+        rows, is_full = _without_gappy(letters[:, is_kept] == GAP, row, max_row_gaps, max_site_gaps)
+        is_kept[is_kept], numbers = is_full, numbers[is_full]
+        letters, row = letters[rows][:, is_kept], int(rows.searchsorted(row))
         states = _alphabet(alphabets.letter_counts(letters), alphabet)
+    states = states.without_gap() if ignore_gaps else states
     sequences = np.array([x.translate(states.spelling) for x in alphabets.joined(letters)])
     sites = Sites(numbers.tolist(), str(sequences[row]), is_kept.tolist())
-    return Alignment(sequences, aligned.names, states, sites, reweight)
+    return Alignment(sequences, [names[i] for i in rows], states, sites, reweight)
+
+
+def _without_gappy(
+    is_gap: np.ndarray, focus: int, max_row_gaps: float, max_site_gaps: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers of the rows that stay, and whether each site does."""
+    rows = np.union1d(np.flatnonzero(is_gap.mean(1) <= max_row_gaps), [focus])
+    if len(rows) == 1 < len(is_gap):
+        raise ValueError(f"max_row_gaps={max_row_gaps} leaves only the focus. Raise it.")
+    is_full = is_gap[rows].mean(0) <= max_site_gaps
+    if not is_full.any():
+        raise ValueError(f"max_site_gaps={max_site_gaps} leaves no site. Raise it.")
+    return rows, is_full
 
 
 def _row_named(records: list[Record], focus: str) -> int:

@@ -7,6 +7,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import reduce
 from itertools import repeat
 from operator import attrgetter, is_
@@ -138,9 +139,14 @@ def write(path: FilePath, content: dict[str, Any]) -> None:
     if len(text := json.dumps(header)) > _LONGEST_IN_HEADER:
         tensors[_LONG_CONTENT] = np.frombuffer(json.dumps(header.pop("content")).encode(), np.uint8)
         text = json.dumps(header)
-    data = safetensors.numpy.save(tensors, {_KEY: text})
     with replacing(path) as temporary:
-        temporary.write_bytes(data)
+        mode = temporary.stat().st_mode
+        try:  # This writes from the tensors' own memory, with no copy of a large model.
+            safetensors.numpy.save_file(tensors, temporary, {_KEY: text})
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{path} could not be written: {error}") from None
+        with suppress(OSError):  # It makes a private file, and some file systems have no modes.
+            temporary.chmod(mode)
 
 
 def _content(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
