@@ -1,7 +1,9 @@
 """The fully connected Boltzmann machine."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -28,7 +30,7 @@ from ..tables.schema import Schema
 from ..tables.source import Source
 from ..units import Layer
 from . import parameters
-from .fitting import Inputs
+from .fitting import Inputs, weighted_rows
 from .isolation import isolated
 from .parameters import RandomState
 from .run import Run
@@ -52,6 +54,7 @@ class BoltzmannMachine(Undirected):
         rule: "pcd", "exact" or, with no hidden units, "pseudo_likelihood".
         mask: A symmetric array over the columns, then the hidden units: 0 for no coupling.
             If it is a SciPy sparse matrix, so is `couplings_`.
+        select_edges: Hold at zero each coupling that the data does not support.
         fit_bias: If False, the biases are zero.
 
     The training parameters, which all models share, are in docs/api.md.
@@ -62,6 +65,7 @@ class BoltzmannMachine(Undirected):
     hidden: UnitType = "auto"
     rule: str = "pcd"
     mask: Any = None
+    select_edges: bool = False
     fit_bias: bool = True
 
     _TAKES_AMOUNTS: ClassVar[bool] = False
@@ -132,9 +136,9 @@ class BoltzmannMachine(Undirected):
     def _like_couplings(self, values: torch.Tensor) -> np.ndarray | sparse.csr_array:
         """Lay out a value for each weight as the user gave the graph: sparse or dense."""
         matrix = spins.in_users_order(self._model, values)
-        if self.mask is None or sparse.issparse(self.mask) == sparse.issparse(matrix):
-            return matrix
-        return sparse.csr_array(matrix) if sparse.issparse(self.mask) else dense(matrix)
+        if sparse.issparse(self.mask):
+            return sparse.csr_array(matrix)
+        return matrix if self.mask is None and not self.select_edges else dense(matrix)
 
     @property
     @isolated
@@ -149,6 +153,18 @@ class BoltzmannMachine(Undirected):
         left out, less the average product (Dunn, Wahl and Gloor 2008; Ekeberg et al. 2013).
         """
         return contacts.coupling_scores(self._model.schema, graphs.dense_weights(self._machine))
+
+    @isolated
+    def coupling_errors(self, X: Any, sample_weight: Any = None) -> np.ndarray | sparse.csr_array:
+        """Standard errors, shaped as `couplings_`, for a fit on these independent rows.
+
+        A coupling that is held at zero has an error of 0.
+        """
+        spins.require_no_hidden("coupling_errors", self._machine.n_latent)
+        table, order = weighted_rows(Inputs(X, sample_weight), 0)
+        source = Source(self._model.rows(table, "whole"), order, devices.CPU)
+        source.rows.check_for_training()
+        return self._like_couplings(spins.coupling_errors(self._model, source))
 
     @isolated
     def thermodynamics(self, temperatures: Any, random_state: RandomState = 0) -> pd.DataFrame:
@@ -167,6 +183,8 @@ class BoltzmannMachine(Undirected):
         if rule == "pseudo_likelihood" and self.n_hidden:
             raise ValueError("rule='pseudo_likelihood' needs n_hidden=0. Use rule='pcd'.")
         fit_bias = bool(parameters.one_of("fit_bias", self.fit_bias, (True, False)))
+        if parameters.one_of("select_edges", self.select_edges, (True, False)):
+            spins.require_no_hidden("select_edges", self.n_hidden)
         return self._chosen(rule) | {"fit_bias": fit_bias}
 
     def _hidden_layer(self, schema: Schema) -> Layer:
@@ -206,7 +224,16 @@ class BoltzmannMachine(Undirected):
         return self._untrained(schema, shapes.Given(weights, fields), 0)
 
     def _untrained(self, schema: Schema, start: shapes.Start, seed: int) -> Machine:
+        if self.select_edges and callable(start):
+            raise ValueError("select_edges needs all the rows at once. Call fit first.")
         return self._untrained_on(self._graph(schema), schema, start, seed)
+
+    def _starter(self, source: Source, seed: int) -> Callable[[], Machine]:
+        schema = source.rows.schema
+        graph = self._graph(schema)
+        if self.select_edges:
+            graph = spins.supported_edges(source, graph)
+        return partial(self._untrained_on, graph, schema, source.means, seed)
 
     def _untrained_on(
         self, graph: sparse.csr_array | None, schema: Schema, start: shapes.Start, seed: int

@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -119,8 +120,12 @@ class Undirected(Density):
         machine: Machine = self._model.body.machine
         return machine
 
+    def _starter(self, source: Source, seed: int) -> Callable[[], Machine]:
+        """Each call of the result makes a machine to train on these rows."""
+        return partial(self._untrained, source.rows.schema, source.means, seed)
+
     def _train(self, source: Source, run: Run, inputs: fitting.Inputs) -> Fitted[OneMachine]:
-        make = partial(self._untrained, source.rows.schema, source.means, run.seed)
+        make = self._starter(source, run.seed)
         found = tuning.fit_machine("Training", make, self._choices(), source, run, run.seed, source)
         return run.result(source, self._body(*found), [found[1]])
 

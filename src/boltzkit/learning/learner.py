@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Protocol
 
@@ -22,6 +22,7 @@ from . import fused, ranks
 from .gaps import Filler
 from .loop import UPDATES_A_MEASURE, Batch, Batches, DivergenceError, Measures, Stage, prefixed
 from .mixture import effort_for
+from .newton import Newton, Whole
 from .rules import labels
 from .rules.contrastive import Contrastive, Exact, Persistent
 from .rules.protocol import Direction, Rule
@@ -101,6 +102,9 @@ class MachineLearner:
         self._fused, self._graphs = None, Graphs(machine.device, machine.coupling.mark_changed)
         if isinstance(self.rule, Persistent) and fused.suits(machine, settings):
             self._fused = fused.Fused(self.rule, self.ascent)
+        self._newton = None
+        if settings.optimizer == "newton" and isinstance(data, Whole):
+            self._newton = Newton(machine, settings, data)
         self._states, self._earlier, self._next = torch.empty(0), 0, 0
         self._measures_losses = True
 
@@ -117,7 +121,11 @@ class MachineLearner:
     def stage(self, name: str, data: Data) -> Stage:
         settings = self.settings
         batches = data.batches(settings.batch_size, settings.rule not in RECONSTRUCTION_RULES)
-        return Stage(name, self, batches, settings.n_updates, settings.learning_rate)
+        stage = Stage(name, self, batches, settings.n_updates, settings.learning_rate)
+        if (newton := self._newton) is None:
+            return replace(stage, decay_power=settings.decay_power)
+        stage = replace(stage, updates_a_measure=1, most_measures=settings.n_updates + 1)
+        return replace(stage, should_stop=lambda: newton.is_converged)
 
     def start_chains_at(self, states: Tensor | None) -> None:
         if isinstance(self.rule, Persistent) and states is not None:
@@ -165,6 +173,9 @@ class MachineLearner:
     def update(self, number: int, batch: Batch, rate: float) -> None:
         number += self._earlier
         self._states, self._next = self.filler.fill(batch), number + 1
+        if self._newton is not None:
+            self._newton.update()
+            return
         if self._fused is not None:
             self._fused.update(self._states, rate)
             if self.settings.smoothing:
@@ -207,3 +218,5 @@ class MachineLearner:
 
     def restored(self) -> None:
         self.ascent.restored()
+        if self._newton is not None:
+            self._newton.look_ahead()

@@ -57,7 +57,7 @@ class DivergenceError(ValueError):
 
 @dataclass(frozen=True)
 class Stage:
-    """A run of updates whose rate falls linearly to zero, or stays constant."""
+    """A run of updates whose rate falls to zero, or stays constant."""
 
     name: str
     learner: Learner
@@ -67,6 +67,8 @@ class Stage:
     decay: bool = True
     should_stop: Callable[[], bool] = lambda: False
     updates_a_measure: int = UPDATES_A_MEASURE
+    most_measures: int = _MOST_MEASURES
+    decay_power: int = 1
 
 
 Callback = Callable[[Stage, int, Measures | None], None]  # after each update, with the count done
@@ -85,11 +87,12 @@ class Trainer(Protocol):
 
 def train(stage: Stage, callbacks: Sequence[Callback] = (), done: int = 0) -> None:
     """Run the updates that follow the first `done`."""
-    interval = max(stage.updates_a_measure, stage.n_updates // _MOST_MEASURES)
+    interval = max(stage.updates_a_measure, stage.n_updates // stage.most_measures)
     for number in range(done, stage.n_updates):
         if stage.should_stop():
             return
-        rate = stage.learning_rate * (1 - stage.decay * number / stage.n_updates)
+        left = 1 - stage.decay * number / stage.n_updates
+        rate = stage.learning_rate * left**stage.decay_power
         stage.learner.update(number, stage.batches(number), rate)
         due = (number + 1) % interval == 0 or number + 1 == stage.n_updates
         measures = stage.learner.measure() if due else None

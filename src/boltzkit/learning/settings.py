@@ -32,3 +32,4 @@ class Settings:
     label_weight: float = 0.0  # above 0 if the last visible unit is a class label
     activations: Activations = (None, None)
     fit_bias: bool = True
+    decay_power: int = 1  # The rate is in proportion to this power of the updates that are left.

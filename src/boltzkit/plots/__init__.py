@@ -4,9 +4,11 @@ from .comparisons import marginals, moments, principal_components
 from .images import filters, image_grid
 from .report import write_report
 from .sequences import contact_map, coupling_map, mutation_map, sequence_logo, weight_logo
+from .spins import activity, network, specific_heat
 from .training import learning_curves
 
 __all__ = [
+    "activity",
     "contact_map",
     "coupling_map",
     "filters",
@@ -15,8 +17,10 @@ __all__ = [
     "marginals",
     "moments",
     "mutation_map",
+    "network",
     "principal_components",
     "sequence_logo",
+    "specific_heat",
     "weight_logo",
     "write_report",
 ]

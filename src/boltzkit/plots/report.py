@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,10 +18,13 @@ from ..fitted.diagnostics import LONGEST_MIXING_TIME, Diagnostics
 from ..io.model_files.container import FilePath
 from ..learning.trained import RunawayError
 from ..likelihood.estimate import Estimate
+from ..models import graphs
+from ..sampling.independent import EquilibriumWarning
 from ..tables.containers import holds_sequences
-from . import comparisons, images, sequences, training
+from . import comparisons, images, sequences, spins, training
 
 _N_SAMPLES, _MOST_LISTED, _N_LOGOS = 1000, 60, 3
+_MOST_UNITS_TO_DRAW, _TEMPERATURES = 256, np.geomspace(0.5, 4, 13)
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222 }
 body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
@@ -165,6 +169,12 @@ def _about_samples(model: Any, X: Any, weights: Any) -> Iterator[str]:
         "Points near the diagonal mean that samples and data agree.",
         comparisons.moments(model, X, samples, weights),
     )
+    if graphs.is_two_valued(model._model.schema.layer):
+        yield _picture(
+            "Active units",
+            "How many units are on together. A gap to the dashed line shows that they interact.",
+            spins.activity(model, X, samples, weights),
+        )
     if not (holds_sequences(samples) or _is_images(model)):
         yield _numbers_table(model, X, samples, weights)
         yield _picture(
@@ -177,6 +187,23 @@ def _about_samples(model: Any, X: Any, weights: Any) -> Iterator[str]:
             "Principal components",
             "The samples should cover the same clusters in the same shares.",
             comparisons.principal_components(model, X, samples, weights),
+        )
+
+
+def _about_spins(model: Any, is_density: bool) -> Iterator[str]:
+    machine = model._model.body.machine
+    if not graphs.is_ising(machine) or machine.units.size > _MOST_UNITS_TO_DRAW:
+        return
+    yield _picture(
+        "Network", "The strongest couplings. Red ones are positive.", spins.network(model)
+    )
+    if is_density:
+        with warnings.catch_warnings(action="ignore", category=EquilibriumWarning):
+            found = model.thermodynamics(_TEMPERATURES)
+        yield _picture(
+            "Specific heat",
+            "The model itself is at temperature 1. A cross marks chains that did not settle.",
+            spins.specific_heat(found),
         )
 
 
@@ -253,6 +280,7 @@ def _sections(
             "Red pairs pull together or, for categories, are strongly coupled.",
             sequences.coupling_map(model),
         )
+        yield from _about_spins(model, is_density)
     elif _is_images(model) and "gaussian" not in types.values():
         yield _picture(
             "Filters", "Red pixels turn a hidden unit on, and blue ones off.", images.filters(model)

@@ -12,16 +12,18 @@ from matplotlib.patches import PathPatch
 from matplotlib.textpath import TextPath
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
+from scipy import sparse
 
 from ..fitted.mutants import every_single
 from ..io.data_files.structures import read_distances
 from ..tables.alphabets import GAP
-from ..tables.containers import as_table
+from ..tables.containers import as_table, dense
 from .panels import DATA_COLOUR, MODEL_COLOUR, literal, panels
 
 _SITES_A_ROW, _MOST_SITES = 60, 600
 _LEAST_HEIGHT = 0.0025  # of a logo's axis
 _CONTACT = 8.0  # ångströms
+_MOST_PIXELS = 400  # along a side
 
 
 def _label_sites(numbers: list[int] | None, *axes: Axis) -> None:
@@ -137,10 +139,17 @@ def coupling_map(model: Any) -> Figure:
     by_column = "categorical" in model.column_types_.values()
     values = model.coupling_scores() if by_column else model.couplings_
     figure, (axes,) = panels(1, 1, (5.6, 4.6))
-    reach = np.abs(values).max() or 1
-    image = axes.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach)
+    reach = abs(values).max() or 1
+    colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+    size = values.shape[0]
+    if sparse.issparse(values) and size > _MOST_PIXELS:
+        entries = values.tocoo()
+        image: Any = axes.scatter(entries.col, entries.row, 1, c=entries.data, lw=0, **colours)
+        axes.set(xlim=(0, size), ylim=(size, 0), aspect=1)
+    else:
+        image = axes.imshow(dense(values), **colours)
     figure.colorbar(image, label="coupling score" if by_column else "coupling")
-    if len(values) == len(model.column_types_) <= 20:
+    if size == len(model.column_types_) <= 20:
         names = [literal(name, 16) for name in model.column_types_]
         axes.set_xticks(range(len(names)), names, rotation=90)
         axes.set_yticks(range(len(names)), names)

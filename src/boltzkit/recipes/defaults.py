@@ -5,10 +5,12 @@ from typing import cast
 
 from ..couplings import Sparse
 from ..learning.settings import RECONSTRUCTION_RULES, Chosen, Settings
+from ..models import graphs
 from ..models.machine import Machine
 from . import heuristics
 
 FEWEST_UPDATES, _MOST_UPDATES = 1_500, 10_000
+PLENTY = 100  # rows for each input of a unit; with more, the penalty hardly matters
 _MOST_TEXTBOOK_SWEEPS = 2
 _MOST_WEIGHT_UPDATES = 4 * 10**9  # about two minutes on two cores
 
@@ -65,6 +67,9 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
     smooths = heuristics.active.smoothing and not unrolled
     # A jump costs several times as much as such an update, which users choose for its speed.
     is_textbook = optimizer == "sgd" and n_sweeps <= _MOST_TEXTBOOK_SWEEPS
+    # With plenty of rows and one best fit, the noise of the last steps is most of the error.
+    is_convex = graphs.is_ising(machine) and not machine.n_latent
+    settles = is_convex and optimizer == "preconditioned" and effective_rows >= PLENTY * fan
     moves = "clusters" if isinstance(machine.coupling, Sparse) else "jumps"
     return Settings(
         rule=rule,
@@ -84,4 +89,5 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
         label_weight=pick("label_weight", 0.0),
         activations=pick("activations", (None, None)),
         fit_bias=pick("fit_bias", True),
+        decay_power=3 if settles and heuristics.active.cubic_decay else 1,
     )

@@ -12,6 +12,7 @@ class Heuristics(NamedTuple):
     rebalancing: bool = True
     smoothing: bool = True
     sparse_start: bool = True
+    cubic_decay: bool = True
     spin_scaling: bool = True
     deep_l2_search: bool = True
     deep_sparse_start: bool = True

@@ -22,7 +22,6 @@ from ..models.machine import Machine
 from . import defaults, heuristics
 
 _FEWEST_ROWS = 100
-_PLENTY = 100  # rows for each input of a unit; with more, the penalty hardly matters
 _LEAST_WORK = 2**19  # in sweeps of one row; scoring a single trial takes over a third of that
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2_000
 _TRIAL_SHARE = 0.25  # of the final run's updates
@@ -48,11 +47,12 @@ def is_worth_searching(machine: Machine, settings: Settings, data: Data) -> bool
     rows, n_sweeps = data.effective_rows, settings.n_sweeps
     shortest_default = min(defaults.FEWEST_UPDATES, defaults.n_updates(machine, rows, n_sweeps))
     is_sparse = isinstance(machine.coupling, Sparse)
+    n_inputs = machine.coupling.fan_in if is_sparse else machine.layers[-1].width
     return (
         settings.rule in ("pcd", "exact")
         and not graphs.is_large(machine)
         and min(data.n_rows, rows) >= _FEWEST_ROWS
-        and rows < _PLENTY * (machine.coupling.fan_in if is_sparse else machine.layers[-1].width)
+        and rows < defaults.PLENTY * n_inputs
         and settings.n_updates >= shortest_default
         and settings.n_updates * settings.batch_size * (10 + n_sweeps) >= _LEAST_WORK
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ..learning import newton
 from ..learning.learner import Data, MachineLearner, Splittable
 from ..learning.loop import DivergenceError, Trainer
 from ..learning.mixture import N_ROWS
@@ -13,6 +14,13 @@ from . import defaults, heuristics, mode_weights
 from .penalties import Search, is_worth_searching
 
 _RETRIES = 3
+
+
+def _takes_newton_steps(machine: Machine, chosen: Chosen, data: Data) -> bool:
+    """They are cheaper than gradient steps wherever they apply, unless the user shapes those."""
+    is_open = not chosen.keys() & {"optimizer", "learning_rate", "momentum"}
+    is_whole = isinstance(data, newton.Whole) and data.gaps_a_row is None
+    return chosen.get("rule") == "exact" and is_open and is_whole and newton.suits(machine)
 
 
 def fit_machine(
@@ -28,6 +36,8 @@ def fit_machine(
         machine, label = make(), name + (f", attempt {attempt + 1}" if attempt else "")
         settings = defaults.settings(machine, data.effective_rows, chosen)
         settings = replace(settings, learning_rate=settings.learning_rate / 4**attempt)
+        if _takes_newton_steps(machine, chosen, data):
+            settings = replace(settings, optimizer="newton")
         try:
             if search and may_search and is_worth_searching(machine, settings, data):
                 trials = Search(label, machine, settings, search, trainer, seed)

@@ -1,5 +1,6 @@
 """Training rows, as the learning code wants them: batches of states on its device."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -96,6 +97,14 @@ class Source:
                 sums += weight * layer.known_features(states).sum(0)
                 counts += weight * layer.per_column((~states.isnan()).sum(0))
         return (sums / counts).float()
+
+    def weighted_chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield every row's state once, on the CPU and with its weight."""
+        order, schema = self.order, self.rows.schema
+        weights = np.ones(order.n_rows) if order.weights is None else order.weights
+        for span in spans(order.n_rows, schema.layer.width):
+            codes = self._codes(span if order.among is None else order.among[span])
+            yield schema.states(codes), torch.tensor(weights[span])
 
     def whole_batch(self, size: int) -> Batch:
         """Return a batch that has the same rows on every rank."""
