@@ -211,19 +211,16 @@ def test_ascent_matches_the_plain_path(shape, centered, monkeypatch):
     np.testing.assert_allclose(fast, moved(), atol=1e-6)
 
 
-@pytest.mark.parametrize(("gaps", "clamps"), [(0, 0), (0.3, 0), (1, 0.5)])
+@pytest.mark.parametrize("gaps", [0, 0.3, 1])
 @pytest.mark.parametrize("n", [1, 70])
-def test_mean_field_matches_the_plain_path(n, gaps, clamps):
+def test_mean_field_matches_the_plain_path(n, gaps):
     first = [Spin(3), Categorical(5, 21), Gaussian(4), Binary(67)]
     model = machine([first, [Binary(33), Spin(2)]], scale=0.2, n_latent=67)
-    states = start(model, n).states
-    rows, other = states[:, :12], states[:, model.span(1)]
-    u = random.uniform(random.streams(1, n), 35)
-    rows = rows.masked_fill(u[:, :12] < gaps, torch.nan)
-    other = other.masked_fill(u > clamps, torch.nan)
+    rows = start(model, n).states[:, :12]
+    rows = rows.masked_fill(random.uniform(random.streams(1, n), 12) < gaps, torch.nan)
     typical = model.units.mean(model.bias)
-    got = mean_field.infer(model, rows, typical, 4, other if clamps else None)
-    wanted = mean_field.infer(model.double, rows.double(), typical.double(), 4, other.double())
+    got = mean_field.infer(model, rows, typical, 4)
+    wanted = mean_field.infer(model.double, rows.double(), typical.double(), 4)
     for pair in zip(got.fields + got.means, wanted.fields + wanted.means, strict=True):
         np.testing.assert_allclose(*pair, atol=2e-5)
 

@@ -51,12 +51,12 @@ class Prepared:
 
     def mean_field(
         self, layers: list[LayerArrays], given: Tensor, start: Tensor,
-        free: Tensor | None, other: Tensor | None, n_iterations: int,
+        free: Tensor | None, n_iterations: int,
     ) -> list[Tensor]:  # fmt: skip
         """Run `cpu.mean_field.iterate` on tensors."""
         results = mean_field.iterate(
             layers, self._packed(0), self._packed(1), given.numpy(), start.numpy(),
-            _as_floats(free), _as_floats(other), n_iterations,
+            _as_floats(free), n_iterations,
         )  # fmt: skip
         return [torch.from_numpy(result) for result in results]
 

@@ -1,22 +1,26 @@
 """The restricted Boltzmann machine."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from ..backends import random
-from ..fitted.machines import Restricted
+from ..fitted.machines import OneMachine, Restricted
+from ..fitted.model import Fitted
 from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Chosen, Settings
 from ..learning.trained import Trained
 from ..models import shapes
 from ..models.machine import Machine
-from ..recipes import defaults, hidden_layers
+from ..recipes import defaults, hidden_layers, pruning
 from ..recipes.hidden_layers import UnitType
 from ..tables.schema import Schema
+from ..tables.source import Source
 from . import parameters
+from .fitting import Inputs
 from .isolation import isolated
 from .parameters import HIDDEN_TYPES, Activation
+from .run import Run
 from .undirected import Undirected
 
 
@@ -25,7 +29,8 @@ class RBM(Undirected):
     """A restricted Boltzmann machine: visible and hidden units, coupled only across the layers.
 
     Args:
-        n_hidden: The number of hidden units. By default it follows the number of columns.
+        n_hidden: The number of hidden units. By default `fit` starts with plenty, and drops
+            those that it leaves idle.
         hidden: "auto", "binary", "spin", "gaussian", "relu", "drelu", or your own `Units`.
         rule: "pcd", "cd" or "exact" for the likelihood; "cross_entropy" or "mse" for the
             reconstruction error.
@@ -103,6 +108,15 @@ class RBM(Undirected):
             mask = parameters.mask(self.mask, (len(schema.columns), size))[schema.place_of_feature]
         seed = random.derive(seed, "weights")
         return shapes.restricted(visible, hidden, start, mask, seed, hidden_layers.activity)
+
+    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[OneMachine]:
+        model = super()._train(source, run, inputs)
+        trained, settings = model.body.bottom, model.settings[0]
+        is_free = self.n_hidden is None and self.mask is None and not run.is_stopped
+        if not (is_free and pruning.is_due(trained, settings, source)):
+            return model
+        smaller = pruning.without_idle_units(trained, source)
+        return replace(model, body=self._body(smaller, settings))
 
     def _body(self, trained: Trained, settings: Settings) -> Restricted:
         return Restricted(trained, settings.activations)

@@ -111,9 +111,6 @@ class Deep(OneMachine):
         return mean_field.infer(self.machine, states, start).means[side][:, -size:]
 
     def visible_means(self, hidden: Tensor) -> VisibleMeans:
-        machine, (side, size) = self.machine, self._top_layer()
-        clamps = [hidden.new_full((len(hidden), x.size), torch.nan) for x in machine.layers]
-        clamps[side][:, -size:] = hidden
-        start, other = self.bottom.find_base().mean, clamps[1] if side else None
-        means = mean_field.infer(machine, clamps[0], start, other=other).means[0]
-        return VisibleMeans(means, machine.visible)
+        (side, _), start = self._top_layer(), self.bottom.find_base().mean
+        means = mean_field.matching(self.machine, side, hidden, start)
+        return VisibleMeans(means, self.machine.visible)

@@ -45,8 +45,8 @@ def fit_deep(
     if may_search and is_worth_searching(start, joint, data):
         # This comes before pre-training, which would learn the held-out rows too.
         with suppress(DivergenceError):  # The fit itself recovers from that, or reports it.
-            l2 = Search("Training", start, joint, data, trainer, seed).least_l2()
-            joint = replace(joint, l2=l2) if l2 > 2 * joint.l2 else joint
+            l2 = Search("Training", start, joint, data, trainer, seed).deep_l2()
+            joint = replace(joint, l2=l2)
     chosen = chosen | {"l2": joint.l2}
     if rules is not None:
         pretrain(start, hidden, [_brief(chosen, joint, x) for x in rules], data, trainer, seed)

@@ -9,7 +9,7 @@ from ..models import graphs
 from ..models.machine import Machine
 from . import heuristics
 
-FEWEST_UPDATES, _MOST_UPDATES = 1_500, 10_000
+_FEWEST_UPDATES, _MOST_UPDATES = 1_500, 10_000
 PLENTY = 100  # rows for each input of a unit; with more, the penalty hardly matters
 _MOST_TEXTBOOK_SWEEPS = 2
 _MOST_WEIGHT_UPDATES = 4 * 10**9  # about two minutes on two cores
@@ -38,8 +38,24 @@ def n_updates(machine: Machine, effective_rows: float, n_sweeps: int) -> int:
     affordable = (
         _MOST_WEIGHT_UPDATES / max(1, machine.weights.numel()) * 20 / (10 + min(n_sweeps, 10))
     )
-    wanted = min(max(40 * math.sqrt(effective_rows), FEWEST_UPDATES), _MOST_UPDATES)
+    wanted = min(max(40 * math.sqrt(effective_rows), _FEWEST_UPDATES), _MOST_UPDATES)
     return 100 * round(min(wanted, max(1_000, affordable)) / 100)
+
+
+def is_full_length(machine: Machine, settings: Settings, effective_rows: float) -> bool:
+    """Tell whether a run is at least as long as the shortest default one."""
+    usual = n_updates(machine, effective_rows, settings.n_sweeps)
+    return settings.n_updates >= min(_FEWEST_UPDATES, usual)
+
+
+def _slowed_for_depth(machine: Machine, rate: float) -> float:
+    """Limit the steps of the weights between hidden layers, which no row holds in place.
+
+    Like steps on all of them can lock both layers into one state, whatever the data.
+    """
+    if machine.is_lateral or not machine.n_latent or not heuristics.active.deep_slowing:
+        return rate
+    return max(rate / 3, min(rate, 2 / math.sqrt(machine.n_latent * machine.layers[1].size)))
 
 
 def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Settings:
@@ -56,6 +72,7 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
         rate = (0.05 if is_discrete else 0.005) / scale**2
     else:  # A scaled step moves each weight by about the rate, and a field by sqrt(fan) times that.
         rate = min(max(0.5 / math.sqrt(fan), 0.002), 0.1 if is_discrete else 0.025) / scale
+        rate = _slowed_for_depth(machine, rate * scale) / scale
     momentum = pick("momentum", 0.9 if optimizer == "adam" else 0.0)
     # A Gaussian prior, which is wider where a unit has few inputs.
     l2, bias_l2 = pick("l2", scale**2 * min(6.0, fan / 30) / max(effective_rows, 500)), 0.0

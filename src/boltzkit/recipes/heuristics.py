@@ -10,10 +10,12 @@ class Heuristics(NamedTuple):
     collapse_check: bool = True
     warm_start: bool = True
     rebalancing: bool = True
+    pruning: bool = True
     smoothing: bool = True
     sparse_start: bool = True
     cubic_decay: bool = True
     spin_scaling: bool = True
+    deep_slowing: bool = True
     deep_l2_search: bool = True
     deep_sparse_start: bool = True
     narrow_pretraining: bool = True

@@ -45,7 +45,6 @@ class _Trial(NamedTuple):
 def is_worth_searching(machine: Machine, settings: Settings, data: Data) -> bool:
     """Tell whether the run can overfit, and is long enough to be worth the cost of the trials."""
     rows, n_sweeps = data.effective_rows, settings.n_sweeps
-    shortest_default = min(defaults.FEWEST_UPDATES, defaults.n_updates(machine, rows, n_sweeps))
     is_sparse = isinstance(machine.coupling, Sparse)
     n_inputs = machine.coupling.fan_in if is_sparse else machine.layers[-1].width
     return (
@@ -53,7 +52,7 @@ def is_worth_searching(machine: Machine, settings: Settings, data: Data) -> bool
         and not graphs.is_large(machine)
         and min(data.n_rows, rows) >= _FEWEST_ROWS
         and rows < defaults.PLENTY * n_inputs
-        and settings.n_updates >= shortest_default
+        and defaults.is_full_length(machine, settings, rows)
         and settings.n_updates * settings.batch_size * (10 + n_sweeps) >= _LEAST_WORK
     )
 
@@ -149,9 +148,12 @@ class Search:
         kept = {name: getattr(asked, name) for name in ("l1", "l2") if name in given}
         return best.machine if heuristics.active.warm_start else self.start, replace(found, **kept)
 
-    def least_l2(self) -> float:
-        """Raise L2 only for a clear gain, since it silences the upper layers of a deep machine."""
+    def deep_l2(self) -> float:
+        """L2 silences upper layers, so lower it unless that loses, and raise it reluctantly."""
         best = self._trial(self.start, 0.0, self.usual)
+        weaker = self._trial(self.start, 0.0, self.usual / _DEEP_FACTORS[0])
+        if weaker.score > best.score - _NOISE:
+            return self._penalised(0.0, weaker.l2, self.data).l2
         for factor in _DEEP_FACTORS:
             attempt = self._trial(self.start, 0.0, factor * self.usual)
             if not attempt.score > best.score + _CLEAR_GAIN:

@@ -9,6 +9,7 @@ from ..couplings import States
 from ..models.machine import Machine, has_gaps
 
 N_ITERATIONS = 30
+_N_MATCHING_STEPS, _DAMPED, _MOST_GAIN = 60, 0.7, 1e4
 
 
 class MeanField(NamedTuple):
@@ -24,12 +25,11 @@ class MeanField(NamedTuple):
 
 def infer(
     machine: Machine, rows: States, start: Tensor, n_iterations: int = N_ITERATIONS,
-    other: Tensor | None = None, gaps: bool | None = None,
+    gaps: bool | None = None,
 ) -> MeanField:  # fmt: skip
     """Coordinate ascent on the bound, for visible rows whose NaN cells are free.
 
-    Free units `start` at these mean features, best those of typical rows. Rows with gaps may go
-    on into the latent units, and `other` may clamp the second layer in the same way. The count
+    Free units `start` at these mean features, best those of typical rows. The count of iterations
     is fixed, so that a row's result does not depend on its batch.
     """
     first, free = machine.layers[0], None
@@ -41,7 +41,7 @@ def infer(
         visible, machine = machine.halves
         given = visible.field(0, rows)
         means = start[visible.layers[0].width : first.width].expand(len(given), -1)
-    tensors = given, means, free, other, n_iterations
+    tensors = given, means, free, n_iterations
     if machine.has_cpu_kernels and (prepared := machine.coupling.prepared) is not None:
         results = prepared.mean_field([machine.for_kernels(side) for side in (0, 1)], *tensors)
     else:
@@ -51,16 +51,41 @@ def infer(
     return MeanField(machine, (field, other_field), (means, other_means))
 
 
+def matching(machine: Machine, side: int, wanted: Tensor, start: Tensor) -> Tensor:
+    """Return the first layer's means under which the last units of `side` get these means.
+
+    Clamping those units would only nudge the rest, which then falls into its likeliest mode. So the
+    clamp is pushed past its target by the summed error, which acts as a Lagrange multiplier.
+    """
+    top = slice(-wanted.shape[1], None)
+    means = [start[machine.columns(own)].repeat(len(wanted), 1) for own in (0, 1)]
+    clamp, best, least = wanted.clone(), means[0], torch.full_like(wanted[:, :1], torch.inf)
+    # A unit's mean answers its field with a slope of at most 1/4, or 1 for a spin. Faint weights
+    # therefore allow, and need, a harder push.
+    slope = 1 if machine.layers[1].is_spins else 0.25
+    response = (slope * (machine.weights.T if side else machine.weights)[top]).square().sum()
+    gain = response.reciprocal().clamp(1, _MOST_GAIN)
+    for _ in range(_N_MATCHING_STEPS):
+        means[side][:, top] = clamp
+        for own in (1 - side, side):
+            new = machine.mean(own, machine.field_of_features(1 - own, means[1 - own]))
+            means[own] = new if own == side else means[own].lerp(new, _DAMPED)
+        error = wanted - means[side][:, top]
+        clamp += gain * error
+        # Steep weights make the steps overshoot, so each row keeps its closest state.
+        miss = error.square().sum(1, keepdim=True)
+        best, least = torch.where(miss < least, means[0], best), torch.minimum(miss, least)
+    return best
+
+
 def plain_iterations(
     machine: Machine, given: Tensor, means: Tensor,
-    free: Tensor | None, other: Tensor | None, n_iterations: int,
+    free: Tensor | None, n_iterations: int,
 ) -> list[Tensor]:  # fmt: skip
     """The reference for the kernel. `given` is the field that the known units give."""
     for iteration in range(n_iterations + 1):
         other_field = torch.addmm(given, means, machine.weights)
         other_means = machine.mean(1, other_field)
-        if other is not None:
-            other_means = torch.where(other.isnan(), other_means, other)
         if iteration < n_iterations:
             field = machine.field_of_features(1, other_means)
             means = machine.mean(0, field) if free is None else machine.mean(0, field) * free

@@ -1,0 +1,38 @@
+"""Size an RBM's hidden layer by the data: drop the units that training has left idle."""
+
+import torch
+
+from ..learning.learner import Data
+from ..learning.mixture import N_ROWS, completed
+from ..learning.settings import Settings
+from ..learning.trained import Trained
+from ..models import parts
+from . import defaults, heuristics
+
+_LEAST_DEVIATION = 0.01  # of a unit's mean over the rows
+
+
+def is_due(trained: Trained, settings: Settings, data: Data) -> bool:
+    """Tell whether units are idle for good. After a short run they may not have woken yet."""
+    is_long = defaults.is_full_length(trained.machine, settings, data.effective_rows)
+    return heuristics.active.pruning and is_long and not any(settings.activations)
+
+
+def without_idle_units(trained: Trained, data: Data) -> Trained:
+    """Hold each unit that hardly varies at its mean, whose field then joins the visible biases.
+
+    That replaces a convex term of log p(v) by its tangent, so no state far from the data gains.
+    """
+    machine = trained.machine
+    rows = completed(machine, data.typical(N_ROWS), trained.seed)[:, machine.span(0)]
+    means = machine.mean(1, machine.field(0, rows.contiguous()))
+    deviations = means.std(0, correction=0)
+    is_idle = deviations < deviations.max().clamp(max=_LEAST_DEVIATION)
+    if not is_idle.any():
+        return trained
+    kept = torch.cat([is_idle.new_ones(machine.n_visible), ~is_idle])
+    visible_bias = machine.field_of_features(1, means.mean(0, keepdim=True) * is_idle)[0]
+    smaller = parts.machine_of(machine, kept, torch.cat([visible_bias, machine.biases[1]]))
+    unknown = machine.bias.new_full((1, len(kept)), torch.nan)
+    base = parts.mixture_of(trained.find_base(), kept, unknown)
+    return Trained(smaller, trained.seed, base, trained.chains)
