@@ -113,6 +113,23 @@ def _stay(trial: Mixture, ends: Tensor) -> Tensor:
     return (own - logits[..., :-n_modes].logsumexp(2)).median(1).values > 0
 
 
+def _masses(trial: Mixture, pilot: Pilot, n_base: int) -> Tensor:
+    """The log share of the mass behind each component. Those from `n_base` on are found modes.
+
+    A chain that leaves its mode has weighed the data's bulk, and counts for that. Else the mode
+    would start far too many samples, most of which would stay in it.
+    """
+    log_masses = pilot.log_weights + trial.log_shares[:, None]
+    logits = trial.log_joint(pilot.chains.states).log_softmax(1)
+    has_left = (logits[:, n_base:].logsumexp(1) < _LIGHT).view_as(log_masses)
+    has_left[:n_base] = False
+    masses = log_masses.masked_fill(has_left, -math.inf).logsumexp(1)
+    masses[:n_base] = masses[:n_base].logaddexp(
+        log_masses[has_left].logsumexp(0) - math.log(n_base)
+    )
+    return masses.clamp(min=float(log_masses.min())).log_softmax(0)
+
+
 def survey(machine: Machine, base: Mixture, seed: int) -> Landscape:
     found, n_base = modes.search(machine, base, seed), len(base)
     fields, lower_bound = found.fields[:_MOST_MODES], float(found.bounds[0])
@@ -134,7 +151,7 @@ def survey(machine: Machine, base: Mixture, seed: int) -> Landscape:
     # A short run finds all of a narrow mode's mass and too little of a broad one's.
     trial = with_modes(machine, base, fields[kept])
     pilot = Pilot.run(machine, trial, *_WEIGHING, random.derive(seed, "weighing"))
-    masses = (pilot.log_weights.logsumexp(1) + trial.log_shares).log_softmax(0)
+    masses = _masses(trial, pilot, n_base)
     within = (base.log_shares + pilot.corrections(slice(n_base))).log_softmax(0)
     shares = torch.cat([masses[:n_base].logsumexp(0) + within, masses[n_base:]])
     left_out = found.bounds[_MOST_MODES:].logsumexp(0) - found.bounds.logsumexp(0)
