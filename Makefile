@@ -2,6 +2,8 @@ PYTHON ?= python$(shell cat .python-version)
 NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 READY := .venv/ready
+# Two workers with a thread each end sooner than one with two. Tests of threads set their own.
+TEST = OMP_NUM_THREADS=1 $(<D)/bin/pytest --numprocesses=2 --dist=worksteal
 
 .PHONY: demo test test-floors test-newest lint gpu
 
@@ -9,15 +11,15 @@ demo: $(READY)
 	$(BIN)/boltzkit demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(TEST)
 
 # Every dependency at the lowest version that pyproject.toml allows.
 test-floors: .venv-floors/ready
-	.venv-floors/bin/pytest
+	$(TEST)
 
 # The newest Python that PyTorch and Numba support, and the newest version of every dependency.
 test-newest: .venv-newest/ready
-	.venv-newest/bin/pytest
+	$(TEST)
 
 # On a machine with a GPU. DATA is the benchmarks' data folder.
 gpu: $(READY)
