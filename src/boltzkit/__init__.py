@@ -14,6 +14,7 @@ _HOMES = {
     "DBNClassifier": "estimators.classifier",
     "DBNRegressor": "estimators.regressor",
     "DBNAutoencoder": "estimators.autoencoder",
+    "Imputer": "estimators.imputer",
     "Estimate": "likelihood.estimate",
     "Diagnostics": "fitted.diagnostics",
     "Progress": "estimators.callbacks",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from .estimators.dbm import DBM as DBM
     from .estimators.dbn import DBN as DBN
     from .estimators.files import load as load
+    from .estimators.imputer import Imputer as Imputer
     from .estimators.rbm import RBM as RBM
     from .estimators.regressor import DBNRegressor as DBNRegressor
     from .fitted.diagnostics import Diagnostics as Diagnostics

@@ -29,6 +29,7 @@ from .options import (
 )
 
 _MOST_NUMBERED_CLASSES = 20
+_FOR_ANY_MODEL = {"n_updates", "random_state", "visible", "batch_size"}
 
 
 class Kind(StrEnum):
@@ -60,7 +61,9 @@ def fit(
     read: Reader,
     data: DataPath,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
-    model: Annotated[Kind | None, Option(help="[default: rbm, or dbn with a target]")] = None,
+    model: Annotated[
+        Kind | None, Option(help="[default: bm for a table, dbn with a target, else rbm]")
+    ] = None,
     hidden: Annotated[
         str | None, Option(metavar="N[,N...]", help="The size of each hidden layer.")
     ] = None,
@@ -76,7 +79,10 @@ def fit(
     resume: Annotated[bool, Option("--resume", help="Finish a run that was stopped.")] = False,
     visible: Annotated[
         list[str] | None,
-        Option(metavar="[COLUMN=]TYPE", help="binary, spin, categorical or gaussian. Repeatable."),
+        Option(
+            metavar="[COLUMN=]TYPE",
+            help="binary, spin, categorical, ordered or gaussian. Repeatable.",
+        ),
     ] = None,
     hidden_type: Annotated[
         str | None, Option(help="binary, spin, gaussian, relu or drelu.")
@@ -173,9 +179,11 @@ def fit(
             "n_fine_tune_updates": fine_tune_updates, "batch_size": batch_size, "n_sweeps": sweeps,
             "optimizer": optimizer, "learning_rate": learning_rate, "l1": l1, "l2": l2,
         }  # fmt: skip
-        estimator = _estimator(
-            (model or Kind.RBM) if y is None else (task or _task_for(y)), hidden, given
-        )
+        if y is None and model is None and hidden is None and _is_for_table(X, given):
+            estimator = _table_estimator(X, given)
+        else:
+            kind = (model or Kind.RBM) if y is None else (task or _task_for(y))
+            estimator = _estimator(kind, hidden, given)
     estimator.set_params(checkpoint=checkpoint, verbose=not quiet, device=device)
     weights = None if reweight is None else boltzkit.sequence_weights(X, reweight)
     with _processes(device) as rank, _stopping_hint(checkpoint):
@@ -219,6 +227,26 @@ def _types(visible: list[str] | None) -> str | dict[str, str] | None:
     return (
         visible[0] if len(visible) == 1 and "=" not in visible[0] else pairs("--visible", visible)
     )
+
+
+def _is_for_table(X: Any, given: dict[str, Any]) -> bool:
+    """Whether named columns hold more than bits, and no option is one for an RBM."""
+    types = given["visible"] or {}
+    stated = types.values() if isinstance(types, dict) else [types]
+    asks = {name for name, value in given.items() if value is not None}
+    if not hasattr(X, "columns") or "gaussian" in stated or asks - _FOR_ANY_MODEL:
+        return False
+    counts, is_number = X.nunique(), [dtype.kind in "iuf" for dtype in X.dtypes]
+    return bool(((counts > 2) & (is_number | (counts <= len(X) / 2))).any())
+
+
+def _table_estimator(X: Any, given: dict[str, Any]) -> Any:
+    from ..estimators.imputer import model_for
+
+    estimator = model_for(X)
+    if isinstance(estimator.visible, dict) and isinstance(given["visible"], dict):
+        given = given | {"visible": estimator.visible | given["visible"]}
+    return estimator.set_params(**{name: x for name, x in given.items() if x is not None})
 
 
 def _estimator(kind: Kind | Task, hidden: str | None, given: dict[str, Any]) -> Any:

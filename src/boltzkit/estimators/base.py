@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from ..backends import devices, random
-from ..fitted import features, filling
+from ..fitted import cells, features, filling
 from ..fitted.body import Body
 from ..fitted.model import Fitted
 from ..io.model_files.container import FilePath
@@ -88,6 +89,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             return filling.best_guess(self._model, X)
         n_draws = parameters.whole("n_draws", n_draws, 1)
         return filling.draws(self._model, X, n_draws, self._fresh_seed(random_state))
+
+    @isolated
+    def impute_proba(self, X: Any, column: Label) -> pd.DataFrame:
+        """For each row, the probability of each value of a column. A known cell is certain.
+
+        The values of an ordered column are intervals, unless each has a level to itself.
+        """
+        return cells.probabilities(self._model, X, column)
 
     @isolated
     def save(self, path: FilePath) -> None:

@@ -22,7 +22,7 @@ from ..learning.settings import Settings
 from ..learning.trained import Trained
 from ..models import graphs, shapes
 from ..models.machine import Machine
-from ..recipes import families, hidden_layers
+from ..recipes import families, hidden_layers, tables
 from ..recipes.hidden_layers import UnitType
 from ..tables.containers import dense
 from ..tables.families import Alignment
@@ -51,7 +51,8 @@ class BoltzmannMachine(Undirected):
     Args:
         n_hidden: The number of hidden units, which are coupled to all others.
         hidden: "binary" or "spin". "auto" is spin beside visible spins, else binary.
-        rule: "pcd", "exact" or, with no hidden units, "pseudo_likelihood".
+        rule: "pcd", "exact" or "pseudo_likelihood". "auto" is the last for a table with ordered
+            numbers, and else the first.
         mask: A symmetric array over the columns, then the hidden units: 0 for no coupling.
             If it is a SciPy sparse matrix, so is `couplings_`.
         select_edges: Hold at zero each coupling that the data does not support.
@@ -63,7 +64,7 @@ class BoltzmannMachine(Undirected):
     n_hidden: int = 0
     _: KW_ONLY
     hidden: UnitType = "auto"
-    rule: str = "pcd"
+    rule: str = "auto"
     mask: Any = None
     select_edges: bool = False
     fit_bias: bool = True
@@ -179,20 +180,24 @@ class BoltzmannMachine(Undirected):
     def _choices(self) -> dict[str, Any]:
         parameters.unit_type(self.hidden, ("auto", "binary", "spin"))
         parameters.whole("n_hidden", self.n_hidden, 0, shapes.MOST_WEIGHTS)
-        rule = parameters.one_of("rule", self.rule, ("pcd", "cd", "exact", "pseudo_likelihood"))
-        if rule == "pseudo_likelihood" and self.n_hidden:
-            raise ValueError("rule='pseudo_likelihood' needs n_hidden=0. Use rule='pcd'.")
+        rules = "auto", "pcd", "cd", "exact", "pseudo_likelihood"
+        rule = parameters.one_of("rule", self.rule, rules)
         fit_bias = bool(parameters.one_of("fit_bias", self.fit_bias, (True, False)))
         if parameters.one_of("select_edges", self.select_edges, (True, False)):
             spins.require_no_hidden("select_edges", self.n_hidden)
-        return self._chosen(rule) | {"fit_bias": fit_bias}
+        return self._chosen("pcd" if rule == "auto" else rule) | {"fit_bias": fit_bias}
+
+    def _table_shape(self, schema: Schema) -> tables.Shape | None:
+        if tables.is_called_for(schema, vars(self), is_only_way=self.n_hidden > 0):
+            return tables.Shape(int(self.n_hidden), is_restricted=False)
+        return None
 
     def _hidden_layer(self, schema: Schema) -> Layer:
         n_hidden = int(self.n_hidden)
         if real := [column.name for column in schema.modelled if column.type == "gaussian"]:
             raise ValueError(
                 f"BoltzmannMachine takes only discrete columns, but these are real-valued: "
-                f"{real[:5]}. Use visible='categorical' if they are codes, or use an RBM."
+                f"{real[:5]}. Leave their type at 'auto' or 'ordered', or use an RBM."
             )
         are_spins = all(column.type == "spin" for column in schema.modelled)
         hidden = hidden_layers.layer(

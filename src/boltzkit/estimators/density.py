@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from ..fitted import diagnostics, features, samples, scores
+from ..fitted import cells, diagnostics, features, samples, scores
 from ..fitted import mutants as mutation
 from ..fitted.body import Draw
 from ..fitted.diagnostics import Diagnostics
@@ -20,7 +19,7 @@ _MOST_SAMPLED_CELLS = 2**31
 
 
 def checked_sample(
-    estimator: Estimator, sampler: Callable[[Tensor, float, int], Draw], n: int,
+    estimator: Estimator, sampler: Callable[..., Draw], n: int,
     given: Mapping[Any, Any] | None, temperature: float, random_state: RandomState, n_sweeps: int,
 ) -> Any:  # fmt: skip
     model = estimator._model
@@ -28,23 +27,26 @@ def checked_sample(
     temperature = parameters.number("temperature", temperature, zero=False)
     n_sweeps, seed = parameters.whole("n_sweeps", n_sweeps, 1), estimator._fresh_seed(random_state)
     given = {} if given is None else given
-    return samples.independent(
-        model, lambda x: sampler(x, temperature, n_sweeps), n, given, seed, estimator.verbose
-    )
+
+    def with_settings(row: Any, **conditions: Any) -> Draw:
+        return sampler(row, temperature, n_sweeps, **conditions)
+
+    return samples.independent(model, with_settings, n, given, seed, estimator.verbose)
 
 
 class Density(Estimator):
     @isolated
     def sample(
         self, n: int = 1, given: Mapping[Any, Any] | None = None, temperature: float = 1.0,
-        random_state: RandomState = None, n_sweeps: int = 1000,
+        random_state: RandomState = None, n_sweeps: int | None = None,
     ) -> Any:  # fmt: skip
-        """Independent rows. `given` maps columns to fixed values.
+        """Independent rows. `given` maps columns to values, sets of them, or `pandas.Interval`s.
 
         Each row has a chain of its own, which runs for `n_sweeps`, unless the model is small
-        enough to be sampled exactly.
+        enough to be sampled exactly. The default is 1,000, or 40 with ordered numbers.
         """
         sampler = self._model.body.sampler
+        n_sweeps = self._model.body.N_SWEEPS if n_sweeps is None else n_sweeps
         return checked_sample(self, sampler, n, given, temperature, random_state, n_sweeps)
 
     @isolated
@@ -65,6 +67,14 @@ class Density(Estimator):
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-likelihood of each row, in nats. `log_likelihood` says how far to trust it."""
         return scores.of_each_row(self._model, X)
+
+    @isolated
+    def cell_scores(self, X: Any) -> Any:
+        """For each known cell, its log probability given the row's other known cells.
+
+        The result has the shape of `X`, with NaN at gaps and in columns that are left out.
+        """
+        return cells.log_probabilities(self._model, X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood, in nats."""

@@ -16,6 +16,7 @@ from ..atomic import check_output
 from ..backends import devices, random
 from ..fitted.body import Body
 from ..fitted.model import Fitted
+from ..fitted.table import Tabular
 from ..fitted.unfinished import Unfinished
 from ..io.model_files import migrations
 from ..learning import ranks
@@ -183,8 +184,10 @@ def _check_same_data(saved: str, found: str) -> None:
 
 def _forget_lone_rows(model: Fitted[Body], rows: Rows) -> None:
     """Drop the chains that sit on a row which stands once, so that no file can hold it."""
+    if isinstance(model.body, Tabular):  # It keeps no chains.
+        return
     bottom, settings = model.body.bottom, model.settings[0]
     has_seen_all = settings.n_updates * settings.batch_size >= len(rows)
-    if bottom.chains is not None and model.schema.numbers is None and has_seen_all:
+    if bottom.chains is not None and not model.schema.has_real and has_seen_all:
         kept = bottom.chains[~are_lone_rows(bottom.chains, rows)]
         bottom.chains = kept if len(kept) else None

@@ -12,7 +12,7 @@ from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Chosen, 
 from ..learning.trained import Trained
 from ..models import shapes
 from ..models.machine import Machine
-from ..recipes import defaults, hidden_layers, pruning
+from ..recipes import defaults, hidden_layers, pruning, tables
 from ..recipes.hidden_layers import UnitType
 from ..tables.schema import Schema
 from ..tables.source import Source
@@ -33,7 +33,7 @@ class RBM(Undirected):
             those that it leaves idle.
         hidden: "auto", "binary", "spin", "gaussian", "relu", "drelu", or your own `Units`.
         rule: "pcd", "cd" or "exact" for the likelihood; "cross_entropy" or "mse" for the
-            reconstruction error.
+            reconstruction error. "auto" is "pcd", or pseudo-likelihood with ordered numbers.
         activation: For "mse": the hidden layer's, or a (visible, hidden) pair.
         mask: Columns by hidden units, 0 where there is no weight.
 
@@ -43,7 +43,7 @@ class RBM(Undirected):
     n_hidden: int | None = None
     _: KW_ONLY
     hidden: UnitType = "auto"
-    rule: str = "pcd"
+    rule: str = "auto"
     activation: Activation = None
     mask: Any = None
 
@@ -84,12 +84,18 @@ class RBM(Undirected):
         parameters.unit_type(self.hidden, (*HIDDEN_TYPES, "drelu"))
         if self.n_hidden is not None:
             parameters.whole("n_hidden", self.n_hidden, 1, shapes.MOST_WEIGHTS)
-        rule = parameters.one_of("rule", self.rule, LIKELIHOOD_RULES + RECONSTRUCTION_RULES)
+        rules = "auto", *LIKELIHOOD_RULES, *RECONSTRUCTION_RULES
+        rule = "pcd" if parameters.one_of("rule", self.rule, rules) == "auto" else self.rule
         if self.activation is not None and rule != "mse":
             raise ValueError(
                 "activation is for rule='mse'. For other rules, choose the hidden units."
             )
         return self._chosen(rule) | {"activations": parameters.activations(self.activation)}
+
+    def _table_shape(self, schema: Schema) -> tables.Shape | None:
+        if tables.is_called_for(schema, vars(self)):
+            return tables.Shape(int(self.n_hidden or tables.N_RESTRICTED), is_restricted=True)
+        return None
 
     def _untrained(self, schema: Schema, start: shapes.Start, seed: int) -> Machine:
         visible, activation = schema.layer, parameters.activations(self.activation)[1]
@@ -101,8 +107,8 @@ class RBM(Undirected):
                 "not be normalised. Use hidden='relu', or visible='categorical' for codes."
             )
         # Beside units of unknown tails, Gaussian hidden ones could make Z infinite.
-        pairs_real_units = self.rule == "pcd" and not schema.has_own_types
-        n_real = len(schema.places) - schema.n_discrete if pairs_real_units else 0
+        pairs_real_units = self.rule in ("auto", "pcd") and not schema.has_own_types
+        n_real = len(schema.numbers.low) if pairs_real_units and schema.numbers else 0
         hidden, mask = hidden_layers.layer(size, self.hidden, activation, n_real), None
         if self.mask is not None:
             mask = parameters.mask(self.mask, (len(schema.columns), size))[schema.place_of_feature]

@@ -14,20 +14,24 @@ from torch import nn
 
 from ..backends import devices
 from ..fitted import contacts, energies, samples, spins
+from ..fitted.body import Law
 from ..fitted.machines import OneMachine
 from ..fitted.model import Fitted
+from ..fitted.table import Tabular
 from ..learning import ranks
 from ..learning.journal import Journal
 from ..learning.learner import MachineLearner
 from ..learning.loop import DivergenceError, Learner
 from ..learning.potts import PottsLearner
 from ..learning.settings import Settings
+from ..learning.table_learner import TableLearner
 from ..learning.trained import Trained
 from ..models import shapes
 from ..models.machine import Machine
 from ..models.modules import FreeEnergy
-from ..recipes import defaults, streams, tuning
+from ..recipes import defaults, streams, tables, tuning
 from ..tables.inference import widened
+from ..tables.ordered_schema import OrderedSchema
 from ..tables.rows import Rows
 from ..tables.schema import Schema
 from ..tables.source import Source
@@ -50,10 +54,12 @@ class Undirected(Density):
         inputs = fitting.Inputs(X, sample_weight)
         with ranks.sharing(self.distributed):
             if self.__sklearn_is_fitted__():
+                self._check_streams(self._model.schema)
                 self._later_pass(inputs)
             else:
                 seed = ranks.agree(parameters.seed(self.random_state))
                 source = fitting.source_of(self, inputs, seed, is_first_chunk=True)
+                self._check_streams(source.rows.schema)
                 machine = self._untrained(source.rows.schema, source.means, seed)
                 self._one_pass(
                     self._before_training(source.rows.schema, machine, seed), source, inputs
@@ -93,6 +99,11 @@ class Undirected(Density):
     def to_torch(self) -> nn.Module:
         """A module from `encode(X)` to `free_energy(X)`, with its own copy of the parameters."""
         numbers = self._model.schema.numbers
+        if isinstance(self._model.schema, OrderedSchema):
+            raise ValueError(
+                "to_torch needs numbers that can be differentiated, and ordered ones are levels. "
+                "Fit an RBM with visible='gaussian'."
+            )
         energies.require_closed_form("to_torch", self._machine)
         return FreeEnergy(self._machine, None if numbers is None else numbers.log_scale_of_features)
 
@@ -111,6 +122,10 @@ class Undirected(Density):
     def _choices(self) -> dict[str, Any]:
         """The user's settings, checked, with the rule."""
 
+    def _table_shape(self, schema: Schema) -> tables.Shape | None:
+        """The machine of features that serves these columns, if one is called for."""
+        return None
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         self._choices()
@@ -124,7 +139,11 @@ class Undirected(Density):
         """Each call of the result makes a machine to train on these rows."""
         return partial(self._untrained, source.rows.schema, source.means, seed)
 
-    def _train(self, source: Source, run: Run, inputs: fitting.Inputs) -> Fitted[OneMachine]:
+    def _train(self, source: Source, run: Run, inputs: fitting.Inputs) -> Fitted[Law]:
+        if (shape := self._table_shape(source.rows.schema)) is not None:
+            table, settings = tables.fit_table(source, shape, self._choices(), run, run.seed)
+            body = Tabular(table, source.rows.schema.layer, run.seed)
+            return run.result(source, body, [settings])
         make = self._starter(source, run.seed)
         found = tuning.fit_machine("Training", make, self._choices(), source, run, run.seed, source)
         return run.result(source, self._body(*found), [found[1]])
@@ -134,13 +153,22 @@ class Undirected(Density):
         return Fitted(schema, self._body(Trained(machine, seed), settings), seed, [settings], [])
 
     def _view(self, learner: Learner, source: Source, seed: int) -> object:
-        assert isinstance(learner, MachineLearner | PottsLearner)
-        body = self._body(
-            Trained(learner.snapshot(), seed, chains=learner.chains), learner.settings
-        )
+        if isinstance(learner, TableLearner):
+            body: Law = Tabular(learner.snapshot(), source.rows.schema.layer, seed)
+        else:
+            assert isinstance(learner, MachineLearner | PottsLearner)
+            trained = Trained(learner.snapshot(), seed, chains=learner.chains)
+            body = self._body(trained, learner.settings)
         twin = copy.copy(self).set_params(checkpoint=None, callbacks=None)
         twin._adopt(Fitted(source.rows.schema, body, seed, [learner.settings], []))
         return twin
+
+    def _check_streams(self, schema: Schema) -> None:
+        if isinstance(schema, OrderedSchema) or self._table_shape(schema):
+            raise ValueError(
+                "partial_fit cannot learn ordered numbers or a table's features, which are cut "
+                "from all the rows. Use fit, or an RBM with visible='gaussian'."
+            )
 
     def _later_pass(self, inputs: fitting.Inputs) -> None:
         model = self._model

@@ -1,8 +1,10 @@
 """The part of a fitted model that works on unit states, and knows nothing of users' columns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..couplings import States
@@ -21,6 +23,7 @@ class VisibleMeans(NamedTuple):
 class Body(ABC):
     ROOM: ClassVar[float] = 0.25  # that a row's hidden means need, in units of `widest`
     TAKES_SPARSE: ClassVar[bool] = True
+    STAYS_ON_HOST: ClassVar[bool] = False
 
     bottom: Trained  # the machine whose first layer holds the visible units, and which fills gaps
 
@@ -42,22 +45,49 @@ class Body(ABC):
     def visible_means(self, hidden: Tensor) -> VisibleMeans:
         """The way back, from the top layer."""
 
+    @property
+    def device(self) -> torch.device:
+        return self.bottom.machine.device
+
+    @property
+    def visible(self) -> Layer:
+        return self.bottom.machine.visible
+
+    @property
+    def bottom_width(self) -> int:
+        """The cells that one row needs while its gaps are inferred."""
+        return self.bottom.machine.units.width
+
+    def expect(self, states: Tensor, statistic: Callable[[Tensor], Tensor]) -> Tensor:
+        """The conditional mean of a function of the visible units' mean features, at the gaps."""
+        return self.bottom.conditional.expect(self.bottom.machine.with_latent(states), 0, statistic)
+
+    def completions(self, states: Tensor, counters: Tensor, each: int, seed: int) -> Tensor:
+        """Independent draws of the gaps, `each` in a row for every row of visible states.
+
+        `seed` is the same for all of a table's chunks, for what a draw's rows have in common.
+        """
+        rows = self.bottom.machine.with_latent(states)
+        return self.bottom.conditional.draws(rows, counters, each).flatten(0, 1)[
+            :, : states.shape[1]
+        ]
+
     def filled_features(self, states: States) -> States:
         """The visible features, with conditional means in the gaps."""
-        machine = self.bottom.machine
-        layer = machine.visible
+        layer = self.visible
         if not has_gaps(states):
             return layer.features(states)
         gappy = states.isnan().any(1)
         features, missing = layer.known_features(states), layer.per_column(states[gappy].isnan())
-        rows = machine.with_latent(states[gappy])
-        means = self.bottom.conditional.expect(rows, 0, lambda x: x[:, : layer.width])
+        means = self.expect(states[gappy], lambda x: x[:, : layer.width])
         features[gappy] += missing * means.to(states.dtype)
         return features
 
 
 class Law(Body):
     """A body with a likelihood."""
+
+    N_SWEEPS: ClassVar[int] = 1000  # for a sample, by default
 
     top: Trained  # the undirected machine that has the normaliser, and whose chains make samples
 

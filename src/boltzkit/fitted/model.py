@@ -51,9 +51,11 @@ class Fitted(Generic[B]):  # noqa: UP046 (mypy would infer that a dataclass is i
 
     @property
     def device(self) -> torch.device:
-        return self.body.bottom.machine.device
+        return self.body.device
 
     def to(self, device: torch.device) -> "Fitted[B]":
+        if self.body.STAYS_ON_HOST:
+            return self
         return replace(self, body=moved(self.body, device, {}))
 
     def rows(self, X: Any, bits: Bits = "soft") -> Rows:

@@ -1,6 +1,7 @@
 """The log-likelihood of users' rows."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..likelihood.marginal import N_DRAWS, Marginals, Region
 from ..likelihood.partition import at_least
 from ..models.machine import has_gaps
 from ..tables import unseen
+from ..tables.containers import spans
 from ..tables.order import check_weights
 from .body import Law
 from .chunks import collect
@@ -37,18 +39,33 @@ def _region(model: Fitted[Law], codes: Tensor) -> Region:
     return Region(*(x.unflatten(0, (-1, N_DRAWS)).to(model.device) for x in tensors))
 
 
+def _is_dithered(model: Fitted[Law]) -> bool:
+    return model.schema.numbers is not None and model.schema.numbers.is_dithered
+
+
+def _of_seen(model: Fitted[Law], codes: States) -> Marginals:
+    schema, is_dithered = model.schema, _is_dithered(model)
+    states, region = model.states(codes), _region(model, codes) if is_dithered else None
+    found = model.body.log_marginals(states, region, model.seed)
+    if is_dithered or not schema.has_real:
+        return found
+    return found._replace(values=found.values.cpu() + schema.log_scale(codes, states.cpu()))
+
+
+def _cells_a_row(model: Fitted[Law]) -> int:
+    return model.body.widest * (N_DRAWS if _is_dithered(model) else 1) // 2
+
+
+def of_codes(model: Fitted[Law], codes: Tensor) -> np.ndarray:
+    """For each row of codes with no unseen label, its log-likelihood plus log Z."""
+    parts = (_of_seen(model, codes[x]).values for x in spans(len(codes), _cells_a_row(model)))
+    return collect(len(codes), parts, float)
+
+
 def unnormalised(model: Fitted[Law], X: Any) -> Scores:
     rows, schema, body = model.rows(X), model.schema, model.body
-    is_dithered = schema.numbers is not None and schema.numbers.is_dithered
-    cells_a_row = body.widest * (N_DRAWS if is_dithered else 1) // 2
+    cells_a_row, of_seen = _cells_a_row(model), partial(_of_seen, model)
     variances, is_bound, done = None, False, 0
-
-    def of_seen(codes: States) -> Marginals:
-        states, region = model.states(codes), _region(model, codes) if is_dithered else None
-        found = body.log_marginals(states, region, model.seed)
-        if is_dithered or schema.numbers is None:
-            return found
-        return found._replace(values=found.values.cpu() + schema.log_scale(codes, states.cpu()))
 
     def of_chunk(codes: States) -> Tensor:
         nonlocal variances, is_bound, done
@@ -88,6 +105,7 @@ def mean(model: Fitted[Law], X: Any, sample_weight: Any) -> Estimate:
         error = math.hypot(math.sqrt(shares**2 @ variances), shares @ variances / 2)
     value = float(np.average(values, weights=weights))
     log_z = model.body.top.log_partition()
-    if log_z.kind == "annealed" and variances is None and model.schema.layer.is_discrete:
+    is_discrete = model.schema.layer.is_discrete and not model.schema.has_real
+    if log_z.kind == "annealed" and variances is None and is_discrete:
         log_z = at_least(log_z, float(values.max()))  # No row has a probability above 1.
     return normalised(value, error, log_z, is_bound)

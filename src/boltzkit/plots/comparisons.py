@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 
 from ..fitted.diagnostics import Compared, most_rows, paired_covariances, paired_means
 from ..tables.alphabets import GAP
+from ..tables.columns import NUMBER_TYPES
 from ..tables.containers import as_table, dense, take
 from ..tables.frames import plain_column
 from ..tables.order import RowOrder, check_weights
@@ -114,7 +115,7 @@ def marginals(model: Any, X: Any, samples: Any, sample_weight: Any = None) -> Fi
     types, kept = model.column_types_, list(data)
     figure, axes = panels(min(len(kept), _MOST_PANELS), 4, (2.9, 2.3))
     for name, one in zip(kept, axes, strict=False):
-        many = types[name] == "gaussian" or (types[name] == "binary" and data[name].nunique() > 2)
+        many = types[name] in NUMBER_TYPES or (types[name] == "binary" and data[name].nunique() > 2)
         (_histograms if many else _bars)(one, data[name], drawn[name])
         one.set_title(literal(name), fontsize="medium")
     return figure

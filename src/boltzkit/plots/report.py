@@ -20,6 +20,7 @@ from ..learning.trained import RunawayError
 from ..likelihood.estimate import Estimate
 from ..models import graphs
 from ..sampling.independent import EquilibriumWarning
+from ..tables.columns import NUMBER_TYPES
 from ..tables.containers import holds_sequences
 from . import comparisons, images, sequences, spins, training
 
@@ -123,7 +124,7 @@ def _is_images(model: Any) -> bool:
 
 def _numbers_table(model: Any, X: Any, samples: Any, weights: Any) -> str:
     """Each column of numbers in its own units, as data / samples."""
-    names = [name for name, kind in model.column_types_.items() if kind == "gaussian"]
+    names = [name for name, kind in model.column_types_.items() if kind in NUMBER_TYPES]
     if not names:
         return ""
     frames = comparisons.as_frame(model, X, weights), comparisons.as_frame(model, samples)
@@ -281,7 +282,7 @@ def _sections(
             sequences.coupling_map(model),
         )
         yield from _about_spins(model, is_density)
-    elif _is_images(model) and "gaussian" not in types.values():
+    elif _is_images(model) and not set(NUMBER_TYPES) & set(types.values()):
         yield _picture(
             "Filters", "Red pixels turn a hidden unit on, and blue ones off.", images.filters(model)
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .alphabets import Alphabet
-from .columns import Column, Label, plain
+from .columns import NUMBER_TYPES, Column, Label, plain
 from .frames import plain_column
 
 UNSEEN = -2.0  # the code of a value that training never saw; it is the state of no unit
@@ -39,7 +39,7 @@ def label_numbers(labels: list[Label], values: Sequence[Any]) -> np.ndarray:
 
 def of_frame(columns: list[Column], frame: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
     """The codes of these columns, which stand at these positions in the frame."""
-    real = any(column.type == "gaussian" or column.fractions for column in columns)
+    real = any(column.type in NUMBER_TYPES or column.fractions for column in columns)
     dtypes, dtype = frame.dtypes.to_numpy()[positions].tolist(), np.float64 if real else np.float32
     # Plain numbers are fetched together: pandas takes far longer for a column at a time.
     numeric = {x for x in set(dtypes) if isinstance(x, np.dtype) and x.kind in "biuf"}

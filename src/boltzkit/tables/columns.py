@@ -16,7 +16,8 @@ from .frames import plain_column
 from .numeric_types import LEAST_TOP_PROBABILITY, Values, types_of
 
 DISCRETE_TYPES = ("binary", "spin", "categorical")
-TYPES = (*DISCRETE_TYPES, "gaussian")
+NUMBER_TYPES = ("gaussian", "ordered")
+TYPES = (*DISCRETE_TYPES, *NUMBER_TYPES)
 IGNORED = "ignored"
 MOST_CATEGORIES = 1_000  # more than this are taken for identifiers
 MOST_STATED_CATEGORIES = 10_000
@@ -25,7 +26,7 @@ _FEWEST_ROWS_A_CATEGORY, _FEWEST_NAMES = 5, 20
 
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([ T].*)?")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key|row|uid|unnamed)($|[\W_\d]))|[a-z]I[Dd]$")
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
 
 Label = str | int | float | bool
@@ -54,7 +55,7 @@ class Hints(NamedTuple):
 
     visible: Visible = "auto"
     is_first_chunk: bool = False  # More rows will come, through `partial_fit`.
-    takes_amounts: bool = True  # The model has real-valued units.
+    takes_amounts: bool = True  # The model has Gaussian units. If not, numbers are ordered.
     finds_families: bool = True  # Checkpoints of formats 1 and 2 rely on types found without.
 
 
@@ -125,7 +126,7 @@ def _why_left_out(name: Label, content: str, known: pd.Series, distinct: Any) ->
         return "no values"
     if content in _TIMES or (content == "string" and all(map(_DATE.fullmatch, distinct))):
         return "dates or times"
-    if content in _NUMBERS:
+    if content in NUMBERS:
         unique = len(distinct) == n_known > 10 and _IDENTIFIER.search(str(name))
         return "identifiers" if unique and (np.asarray(distinct, float) % 1 == 0).all() else ""
     many = len(distinct) > MOST_CATEGORIES or len(distinct) > max(10, n_known / 2)
@@ -169,7 +170,7 @@ def _typed(seen: list[_Seen], natural: list[str], fractions: bool, hints: Hints)
             continue
         if stated == "auto" and kind == "gaussian" and not hints.takes_amounts:
             one_value = "binary" if len(shared) == 2 else "categorical"
-            kind = {1: one_value, 2: "binary"}.get(len(distinct), kind)
+            kind = {1: one_value, 2: "binary"}.get(len(distinct), "ordered")
         if kind not in DISCRETE_TYPES or distinct is None or (fractions and kind == "binary"):
             columns.append(Column(name, kind, dtype, fractions=fractions and kind == "binary"))
             continue
@@ -194,9 +195,9 @@ def _look_at(series: pd.Series, name: Label, stated: str, hints: Hints) -> tuple
             f"Column {name!r} holds lists or other containers, but each argument must be a "
             "string or a number. Drop the column, or spread it over several."
         ) from None
-    is_pending = hints.is_first_chunk and content in _NUMBERS and not len(known)
+    is_pending = hints.is_first_chunk and content in NUMBERS and not len(known)
     reason = "" if stated != "auto" or is_pending else _why_left_out(name, content, known, distinct)
-    return _Seen(name, dtype, stated, distinct, reason), content in _NUMBERS and not reason
+    return _Seen(name, dtype, stated, distinct, reason), content in NUMBERS and not reason
 
 
 def of_frame(frame: pd.DataFrame, hints: Hints) -> list[Column]:

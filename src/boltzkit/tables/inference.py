@@ -1,7 +1,7 @@
 """Find the schema of training data."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +9,17 @@ import numpy as np
 import pandas as pd
 
 from ..backends.cpu.survey import Survey
+from ..units import Gaussian
 from . import alphabets
 from . import columns as typed
-from .columns import IGNORED, Hints
+from .columns import IGNORED, Column, Hints
 from .containers import Table, holds_sequences, is_letters, spans, take
 from .families import Alignment
 from .levels import is_coded_alignment
 from .numbers import Extent, fit_numbers
 from .order import RowOrder
+from .ordered import fit_levels
+from .ordered_schema import OrderedSchema
 from .schema import Schema, sort_key
 
 _CELLS_FOR_NUMBERS = 2**22
@@ -38,6 +41,15 @@ def _of_letters(X: Any, letters: np.ndarray, hints: Hints) -> Schema:
     return Schema(container, columns, np.arange(n_sites), None, alphabet)
 
 
+def _order_unstated(columns: list[Column], hints: Hints) -> None:
+    """Beside an ordered column, numbers of no stated type are ordered too."""
+    stated = hints.visible if isinstance(hints.visible, Mapping) else {}
+    gaussian = {str(name) for name, kind in stated.items() if kind in ("gaussian", Gaussian)}
+    for column in columns:
+        if column.type == "gaussian" and str(column.name) not in gaussian:
+            column.type = "ordered"
+
+
 def infer_schema(
     X: Any, table: Table, found: Survey | None, hints: Hints, order: RowOrder
 ) -> Schema:
@@ -56,6 +68,8 @@ def infer_schema(
         columns = typed.of_frame(pd.DataFrame(table).infer_objects(), hints)
         for column in columns:
             column.dtype = "object"
+    if any(column.type == "ordered" for column in columns):
+        _order_unstated(columns, hints)
     if is_coded:
         columns = typed.with_shared_levels(columns)
     if left_out := [
@@ -74,9 +88,23 @@ def infer_schema(
         return schema
     sure = not hints.is_first_chunk or table.shape[0] >= _FEWEST_SURE_ROWS
     extent = Extent.of(_real_parts(schema, table))
+    if "ordered" in (kinds := {column.type for column in schema.modelled}):
+        if "gaussian" in kinds:
+            raise ValueError(
+                "A model's numbers are all ordered or all Gaussian. State one type for them all."
+            )
+        return _with_levels(schema, _sample(schema, table, order), extent)
     numbers, by_atoms = fit_numbers(_sample(schema, table, order), extent, sure)
     discrete, real = np.split(places, [schema.n_discrete])
     return Schema(container, columns, np.concatenate([discrete, real[by_atoms]]), numbers)
+
+
+def _with_levels(schema: Schema, sample: np.ndarray, extent: Extent) -> OrderedSchema:
+    levels = [fit_levels(*column) for column in zip(sample.T, extent.low, extent.high, strict=True)]
+    by_size = np.argsort(list(map(len, levels)), kind="stable")
+    discrete, real = np.split(schema.places, [schema.n_discrete])
+    places, levels = np.concatenate([discrete, real[by_size]]), [levels[i] for i in by_size]
+    return OrderedSchema(schema.container, schema.columns, places, None, levels=levels)
 
 
 def widened(schema: Schema, table: Table, order: RowOrder) -> Schema:

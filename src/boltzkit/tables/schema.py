@@ -20,7 +20,7 @@ from ..units import FAMILIES, Categorical, Gaussian, Layer, Units, family_named
 from . import codes as coding
 from .alphabets import Alphabet
 from .codes import UNSEEN
-from .columns import DISCRETE_TYPES, Column, Hints, of_letters
+from .columns import DISCRETE_TYPES, NUMBER_TYPES, Column, Hints, of_letters
 from .containers import Table, column_names, dense, is_letters, singles, value_range
 from .families import Sites
 from .numbers import Numbers
@@ -101,7 +101,7 @@ class Schema:
         blocks = []
         for (_, kind, n_states), run in itertools.groupby(self.modelled, sort_key):
             size = len(list(run))
-            if kind != "gaussian":
+            if kind not in NUMBER_TYPES:
                 is_categorical = kind == "categorical"
                 blocks.append(
                     Categorical(size, n_states) if is_categorical else family_named(kind)(size)
@@ -313,7 +313,8 @@ class Schema:
             return 0.0
         return self.numbers.log_scale(codes[:, self.n_discrete :], states[:, self.n_discrete :])
 
-    def decode(self, states: Tensor) -> np.ndarray:
+    def decode(self, states: Tensor, counters: Tensor) -> np.ndarray:
+        """Codes for these states. The random streams serve where a state stands for many."""
         states = states.cpu()
         if self.numbers is None:
             return states.numpy()
@@ -340,7 +341,7 @@ class Schema:
     def best_codes(self, summary: Tensor, soft: bool = False) -> np.ndarray:
         """The likeliest category or the mean of each column. `soft` rounds no plain numbers."""
         summary, parts = summary.cpu(), []
-        if soft and self.is_plain and self.numbers is None:
+        if soft and self.is_plain and not self.has_real:
             return summary.numpy()
         for block, units, columns in self._discrete.spans:
             means = summary[:, columns]
@@ -353,24 +354,38 @@ class Schema:
             is_on = means > (0 if block.name == "spin" else 0.5)
             keep = torch.from_numpy(self._unrounded[soft][units])
             parts.append(torch.where(keep, means, block.nth_state(is_on.to(means.dtype))))
-        if self.numbers is not None:
+        if self.has_real:
             real = summary[:, self.n_discrete - len(self.places) :]
-            parts.append(real if soft else self.numbers.settle(real))
+            parts.append(real if soft else self.settled(real))
         return torch.cat(parts, 1).numpy()
 
-    def given_row(self, given: Mapping[Any, Any]) -> tuple[np.ndarray, Tensor]:
-        """The codes and the states of one row that holds only these values."""
-        found = {str(column.name): i for i, column in enumerate(self.modelled)} if given else {}
+    def settled(self, numbers: Tensor) -> Tensor:
+        """The nearest values that the columns of numbers can hold."""
+        assert self.numbers is not None
+        return self.numbers.settle(numbers)
+
+    @cached_property
+    def _places_by_name(self) -> dict[str, int]:
+        found = {str(column.name): i for i, column in enumerate(self.modelled)}
         if self.sites and self.sites.focus:  # A residue also goes by its name, such as S70.
             residues = enumerate(zip(self.sites.focus, self.sites.numbers, strict=True))
             found |= {f"{old}{number}": i for i, (old, number) in residues if old.isalpha()}
+        return found
+
+    def place_named(self, name: Any, argument: str = "given") -> int:
+        """The column of the codes that the user calls so."""
+        found = self._places_by_name
+        if str(name) not in found:
+            raise ValueError(
+                f"{argument} names {name!r}, but the model's columns are {list(found)[:20]}."
+            )
+        return found[str(name)]
+
+    def given_row(self, given: Mapping[Any, Any]) -> tuple[np.ndarray, Tensor]:
+        """The codes and the states of one row that holds only these values."""
         codes = np.full((1, len(self.places)), np.nan)
         for name, value in given.items():
-            if str(name) not in found:
-                raise ValueError(
-                    f"given names {name!r}, but the model's columns are {list(found)[:20]}."
-                )
-            column = self.modelled[found[str(name)]]
+            column = self.modelled[place := self.place_named(name)]
             if self.alphabet and isinstance(value, str):
                 value = value.upper().translate(self.alphabet.spelling)
             if column.labels is not None and coding.label_numbers(column.labels, [value])[0] < 0:
@@ -387,7 +402,7 @@ class Schema:
                 raise ValueError(
                     f"given has {value!r} for {name!r}, which must be {low} or {high}."
                 )
-            codes[0, found[str(name)]] = code
+            codes[0, place] = code
         return codes, self.states(torch.from_numpy(self.checked(codes).codes))
 
 
@@ -412,7 +427,7 @@ def _refuse_coding(is_spin: bool, low: float, high: float) -> NoReturn:
 
 
 def sort_key(column: Column) -> tuple[int, str, int]:
-    """The built-in discrete types come first, then a user's own types, and then the Gaussian."""
-    ranks = {"binary": 0, "spin": 1, "categorical": 2, "gaussian": 4}
+    """The built-in discrete types come first, then a user's own types, and then the numbers."""
+    ranks = {"binary": 0, "spin": 1, "categorical": 2, "gaussian": 4, "ordered": 4}
     n_states = len(column.labels or ()) if column.type == "categorical" else 2
     return ranks.get(column.type, 3), column.type, n_states

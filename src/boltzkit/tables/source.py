@@ -49,7 +49,7 @@ class Source:
 
     def _resident(self) -> Tensor | None:
         """All rows, if they are their own states and the GPU has room for them."""
-        if self.device == CPU or self.rows.schema.numbers is not None:
+        if self.device == CPU or self.rows.schema.has_real:
             return None
         if not self._on_device:
             shape, states = (self.n_rows, self.rows.schema.layer.size), None
@@ -78,8 +78,9 @@ class Source:
         counters = random.streams(random.derive(self.order.seed, "typical"), len(numbers))
         return self._states(numbers, counters, redraw)[0]
 
-    def typical(self, most: int, redraw: bool = True) -> Tensor:
-        most = min(most, max(256, _CELLS_FOR_MEANS // 4 // self.rows.schema.layer.width))
+    def typical(self, most: int, redraw: bool = True, width: int = 0) -> Tensor:
+        """`width` is the room that the caller needs for a row, if less than its features'."""
+        most = min(most, max(256, _CELLS_FOR_MEANS // 4 // (width or self.rows.schema.layer.width)))
         return self._typical_states(self.order.typical(most), redraw)
 
     def means(self) -> Tensor:

@@ -13,6 +13,7 @@ from ...couplings import Dense, Sparse, Symmetric
 from ...fitted.machines import Connected, Deep, Restricted
 from ...fitted.model import Fitted, Targets
 from ...fitted.stacks import Belief, FeedForward, LabelledBelief
+from ...fitted.table import Tabular
 from ...fitted.unfinished import Unfinished
 from ...learning.journal import Journal
 from ...learning.settings import Settings
@@ -22,10 +23,13 @@ from ...models.belief_net import BeliefNet
 from ...models.machine import Machine
 from ...models.mixture import Mixture
 from ...models.network import Network
+from ...models.table_machine import Basis, Doubt, TableMachine
 from ...tables.alphabets import Alphabet
 from ...tables.columns import Column
 from ...tables.families import Sites
 from ...tables.numbers import Numbers
+from ...tables.ordered import Levels
+from ...tables.ordered_schema import OrderedSchema
 from ...tables.schema import Schema
 from ...units import Categorical, Layer, Units, family_named
 from ...units.family import Parameters
@@ -63,6 +67,15 @@ _OF_CLASSES: dict[type, tuple[str, str]] = {
     Journal: ("journal", "seed fingerprint n_ranks done states figures history"),
     Targets: ("targets", "names classes dtype mean scale"),
     Schema: ("schema", "container columns places numbers alphabet sites"),
+    OrderedSchema: ("ordered_schema", "container columns places numbers levels"),
+    Levels: ("levels", "low high mean step decimals"),
+    Tabular: ("tabular", "table layer seed"),
+    TableMachine: (
+        "table_machine",
+        "basis bias couplings weights hidden_bias pairs draws_gaps doubt",
+    ),
+    Doubt: ("doubt", "spread n_rows"),
+    Basis: ("basis", "n_levels n_features is_ordered values log_shares"),
     Alphabet: ("alphabet", "name letters unknown"),
     Sites: ("sites", "numbers focus is_kept"),
     Column: ("column", "name type dtype labels fractions reason categories ordered"),

@@ -33,6 +33,10 @@ class Optimizer:
         tensors = {"count": self.count, "square": self.square, "velocity": self.velocity}
         return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
+    def mean_square(self) -> Tensor | None:
+        """The direction's running mean square, if steps are scaled by it."""
+        return None if self.square is None else self.square / (1 - _SQUARE_MEMORY**self.count)
+
     def step(self, direction: Tensor) -> Tensor:
         """Return the step at a rate of 1. It may be `direction` itself, and may be overwritten."""
         if self.square is not None and direction.is_cpu:

@@ -1,0 +1,109 @@
+"""Choose the features through which a table's columns are coupled."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri
+
+from ..models.table_machine import Basis
+
+_MOST_OF_NUMBERS, _MOST_CONTRASTS = 5, 16
+_LATER_SCALE = 0.35  # of a number's features after the first
+_LARGEST_VALUE = 4  # or an outlier's level would turn on the noise in the couplings
+_MOST_FEATURES = 400  # in all, unless there are more columns than that
+_PRIOR_ROWS = 0.5  # in each level
+
+
+class Features(NamedTuple):
+    """Those of one column. They have mean 0 and are about orthonormal under its own law."""
+
+    values: np.ndarray  # [feature, level]
+    scales: np.ndarray  # how strong each one's couplings are expected to be, from 0 to 1
+
+
+def _scales(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """A feature that rests on a few rows has a large fourth moment, and is trusted less."""
+    return 1 / np.sqrt(1 + 0.15 * np.maximum(0, values**4 @ shares - 3))
+
+
+def _of_numbers(shares: np.ndarray, means: np.ndarray, most: int) -> Features:
+    """Make smooth functions of the normal score z: z, the value, z^2, tanh 2z, and any spike."""
+    z = ndtri(shares.cumsum() - shares / 2)
+    value = (means - means[0]) / (np.ptp(means) or 1)
+    candidates = [z, value, z * z, np.tanh(2 * z)]
+    if shares.max() > 0.1:
+        candidates.insert(3, np.arange(len(z)) == shares.argmax())
+    found, kept = [np.ones(len(z))], []
+    for candidate in candidates:
+        rest = candidate - (np.array(found) @ (shares * candidate)) @ np.array(found)
+        size, whole = shares @ rest**2, shares @ (candidate - shares @ candidate) ** 2
+        if size > 1e-4 * whole + 1e-12 and len(kept) < most:
+            rest = (rest / np.sqrt(size)).clip(-_LARGEST_VALUE, _LARGEST_VALUE)
+            rest -= shares @ rest
+            found.append(rest / np.sqrt(shares @ rest**2))
+            kept.append(rest)
+    values = np.array(kept).reshape(-1, len(z))
+    return Features(values, _scales(values, shares) * np.where(range(len(values)), _LATER_SCALE, 1))
+
+
+def _of_categories(shares: np.ndarray, most: int, partners: np.ndarray | None = None) -> Features:
+    """Make contrasts. `partners` holds each category's mean of the other columns' features.
+
+    Of many categories, only the contrasts that those means vary along are kept (correspondence
+    analysis), so categories that keep the same company share their couplings.
+    """
+    roots = np.sqrt(shares)
+    if partners is None:
+        contrasts = (np.eye(len(shares)) - np.outer(roots, roots)) * roots
+    else:
+        contrasts = (partners - shares @ partners) * roots[:, None]
+    directions, sizes, _ = np.linalg.svd(contrasts, full_matrices=False)
+    count = min(most, len(shares) - 1, int((sizes > 1e-7).sum()))
+    values = directions[:, :count].T / roots
+    return Features(values, _scales(values, shares))
+
+
+def _joined(parts: list[Features], shares: list[np.ndarray], is_ordered: np.ndarray) -> Basis:
+    n_features = np.array([len(x.scales) for x in parts])
+    padded = [np.pad(x.values, ((0, n_features.max() - len(x.scales)), (0, 0))) for x in parts]
+    n_levels, log_shares = np.array(list(map(len, shares))), np.log(np.concatenate(shares))
+    return Basis(
+        n_levels,
+        n_features,
+        is_ordered,
+        np.hstack(padded).astype(np.float32),
+        log_shares.astype(np.float32),
+    )
+
+
+def choose_basis(
+    states: np.ndarray, n_levels: np.ndarray, means: list[np.ndarray | None]
+) -> tuple[Basis, np.ndarray]:
+    """Return the basis, and each feature's scale.
+
+    `states` are negative at gaps. `means` has the levels' values for each ordered column.
+    """
+    is_ordered, shares = np.array([x is not None for x in means]), []
+    for column, count in zip(states.T, n_levels, strict=True):
+        counts = np.bincount(column + 1, minlength=count + 1)[1:].clip(_PRIOR_ROWS)
+        shares.append(counts / counts.sum())
+    wanted = np.minimum(n_levels - 1, np.where(is_ordered, _MOST_OF_NUMBERS, _MOST_CONTRASTS))
+    most = _MOST_CONTRASTS
+    while most > 1 and np.minimum(wanted, most).sum() > _MOST_FEATURES:
+        most -= 1
+    parts = [
+        _of_categories(own, most) if x is None else _of_numbers(own, x, most)
+        for own, x in zip(shares, means, strict=True)
+    ]
+    basis = _joined(parts, shares, is_ordered)
+    if len(crowded := np.flatnonzero(~is_ordered & (n_levels - 1 > most))):
+        features = basis.of_states(states) * np.concatenate([x.scales for x in parts])
+    for j in crowded:
+        rows = np.flatnonzero(states[:, j] >= 0)
+        members = sparse.csr_array(
+            (np.ones(len(rows)), (states[rows, j], rows)), (n_levels[j], len(states))
+        )
+        sums = (members @ features)[:, basis.column_of_feature != j]
+        parts[j] = _of_categories(shares[j], most, sums / (members.sum(1)[:, None] + 1))
+    return _joined(parts, shares, is_ordered), np.concatenate([x.scales for x in parts])

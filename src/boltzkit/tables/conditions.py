@@ -1,0 +1,98 @@
+"""Conditions that allow a column several values: a set of them, or an interval."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .columns import DISCRETE_TYPES
+from .ordered import Levels
+from .ordered_schema import OrderedSchema
+from .schema import Schema
+
+_SETS = set, frozenset, list, tuple, range, np.ndarray, pd.Index, pd.Series
+
+
+@dataclass(eq=False)
+class Condition:
+    """A column's code must lie in one of some closed intervals, which may be points."""
+
+    name: Any
+    place: int  # among the codes
+    pieces: list[tuple[float, float]]
+
+    def holds(self, codes: np.ndarray) -> np.ndarray:
+        own = codes[:, self.place]
+        return np.any([(low <= own) & (own <= high) for low, high in self.pieces], 0)
+
+    def _shares(self, levels: Levels) -> np.ndarray:
+        return np.array([levels.shares(*piece) for piece in self.pieces]).T
+
+    def shares(self, schema: Schema) -> np.ndarray:
+        """Return the part of each state of a discrete or ordered column that is allowed."""
+        if (levels := _levels(schema, self.place)) is not None:
+            return self._shares(levels).sum(1)
+        return np.isin(schema.seen_codes(self.place), [low for low, _ in self.pieces]) * 1.0
+
+    def redraw(self, schema: Schema, codes: np.ndarray, u: np.ndarray) -> None:
+        """Move each number to the allowed part of its level, by two uniform numbers a row."""
+        if (levels := _levels(schema, self.place)) is None:
+            return
+        level = levels.of(codes[:, self.place]).astype(int)
+        totals = self._shares(levels).cumsum(1)[level]
+        chosen = (totals < u[:, :1] * totals[:, -1:]).sum(1)
+        for number, piece in enumerate(self.pieces):
+            rows = chosen == number
+            codes[rows, self.place] = levels.draw(level[rows], u[rows, 1], *piece)
+
+
+def _levels(schema: Schema, place: int) -> Levels | None:
+    return schema.levels_at.get(place) if isinstance(schema, OrderedSchema) else None
+
+
+def _closed(interval: pd.Interval, levels: Levels | None) -> tuple[float, float]:
+    ends = []
+    for end, is_closed, inward in (
+        (float(interval.left), interval.closed_left, 1),
+        (float(interval.right), interval.closed_right, -1),
+    ):
+        end = end if is_closed or np.isinf(end) else np.nextafter(end, inward * np.inf)
+        if levels is not None:
+            near = levels.on_grid(np.array(end))
+            end = (
+                levels.on_grid(near + inward * levels.step)
+                if inward * near < inward * end
+                else near
+            )
+        ends.append(float(end))
+    return ends[0], ends[1]
+
+
+def _condition(schema: Schema, name: Any, allowed: Any) -> Condition:
+    place = schema.place_named(name)
+    column, levels = schema.modelled[place], _levels(schema, place)
+    if isinstance(allowed, pd.Interval) and column.type not in DISCRETE_TYPES:
+        pieces = [_closed(allowed, levels)]
+    else:
+        if isinstance(allowed, pd.Interval):
+            allowed = [x for x in column.values if not isinstance(x, str) and x in allowed]
+        codes = {float(schema.given_row({name: value})[0][0, place]) for value in allowed}
+        pieces = [(code, code) for code in sorted(codes) if not np.isnan(code)]
+    found = Condition(name, place, pieces)
+    if not pieces or (levels is not None and not found.shares(schema).any()):
+        span = "" if levels is None else f" It runs from {levels.low[0]:g} to {levels.high[-1]:g}."
+        raise ValueError(f"given allows {name!r} no value that the model can draw.{span}")
+    return found
+
+
+def split(schema: Schema, given: Mapping[Any, Any]) -> tuple[dict[Any, Any], list[Condition]]:
+    """Return the columns that are given one value, and conditions for the others."""
+    values, conditions = {}, []
+    for name, value in given.items():
+        if isinstance(value, (pd.Interval, *_SETS)) and getattr(value, "ndim", 1):
+            conditions.append(_condition(schema, name, value))
+        else:
+            values[name] = value
+    return values, conditions
