@@ -78,7 +78,9 @@ class Basis:
         owners, parts = self.column_of_feature, []
         for column in range(len(self.n_levels)):
             own = self.of_column(column).T
-            parts.append((own[:, :, None] * own[:, None]).reshape(len(own), -1) / 2)
+            parts.append(
+                sparse.coo_array((own[:, :, None] * own[:, None]).reshape(len(own), -1) / 2)
+            )
         return np.flatnonzero(owners[:, None] == owners), sparse.csr_array(sparse.block_diag(parts))
 
     def folded(self, couplings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
