@@ -1,15 +1,21 @@
-"""Filling gaps in tables beside scikit-learn's imputers, and the use of sampled rows."""
+"""Filling gaps in tables, and drawing their rows, beside other programs. Times are CPU seconds.
 
+miceforest, arfpy and SDMetrics are used where they are installed.
+"""
+
+import time
 import warnings
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
-from common import arguments, timed
+import table_peers as peers
+from common import arguments
+from scipy import stats
 from sklearn import datasets
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer, KNNImputer
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.neighbors import NearestNeighbors
 
 import boltzkit
 
@@ -20,14 +26,13 @@ _COMPRESSED = (
 FILES = {name: f"{name}.csv.gz" for name in _COMPRESSED} | {
     "votes": "house-votes-84.data",
     "penguins": "penguins.csv",
-    "penguins_raw": "penguins_raw.csv",
     "adult": "adult.data.gz",
 }
-BUNDLED = ("iris", "wine", "breast_cancer", "diabetes")
+BUNDLED = ("iris", "wine", "breast_cancer", "diabetes", "digits")
 DROPPED = {"mpg": ["name"], "taxis": ["pickup", "dropoff"]}
 N_ROWS = {"diamonds": 3000, "taxis": 2000, "NMES1988": 2000, "bfi": 1500}
-HIDDEN_SHARE, N_SAMPLES = 0.2, 10_000
-MOST_CELLS_FOR_PEERS = 200_000
+MOST_ROWS, HIDDEN_SHARE, MOST_CLASSES = 3000, 0.2, 50
+SAMPLED = ("concrete", "diamonds", "mpg", "NMES1988", "penguins", "taxis", "titanic", "adult")
 
 
 def table(folder, name):
@@ -39,95 +44,173 @@ def table(folder, name):
     return frame.astype(dict.fromkeys(frame.select_dtypes("number"), float))
 
 
-def by_peer(imputer, frame):
-    """Standardise the numbers, one-hot the categories, impute, and map back."""
-    numbers = frame.select_dtypes("number")
-    parts = {
-        name: pd.get_dummies(frame[name], dtype=float).mask(frame[name].isna(), axis=0)
-        for name in frame.columns.difference(numbers.columns)
-    }
-    # Without its first column: a full set would let the imputer predict each from its twins.
-    matrix = np.hstack(
-        [(numbers - numbers.mean()) / numbers.std(), *(x.iloc[:, 1:] for x in parts.values())]
-    )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        matrix = imputer.fit_transform(matrix)
-    filled, at = frame.copy(), numbers.shape[1]
-    filled[numbers.columns] = matrix[:, :at] * numbers.std().to_numpy() + numbers.mean().to_numpy()
-    for name, part in parts.items():
-        shares = matrix[:, at : at + part.shape[1] - 1]
-        filled[name] = part.columns[np.column_stack([1 - shares.sum(1), shares]).argmax(1)]
-        at += shares.shape[1]
-    return filled
+def shortened(frame):
+    return frame.sample(MOST_ROWS, random_state=0) if len(frame) > MOST_ROWS else frame
 
 
-def by_column_mean(frame):
-    numbers = frame.select_dtypes("number")
-    return frame.fillna(frame.mode().iloc[0].to_dict() | numbers.mean().to_dict())
+def timed(function, *given):
+    began = time.process_time()
+    return function(*given), time.process_time() - began
 
 
 def errors(filled, truth, hidden):
     """The numeric columns' mean RMSE in deviations, and the share of wrong categories."""
-    numbers = truth.select_dtypes("number").columns
-    labels = truth.columns.difference(numbers)
+    numbers, labels = truth.select_dtypes("number"), peers.labels_of(truth)
+    numbers = numbers.columns[numbers.std() > 0]
     scaled = ((filled[numbers] - truth[numbers]) / truth[numbers].std())[hidden[numbers]]
-    wrong = (filled[labels] != truth[labels]).to_numpy()[hidden[labels].to_numpy(bool)]
-    return (
-        f"{np.sqrt((scaled**2).mean()).mean():.3f} / {wrong.mean() if wrong.size else np.nan:.3f}"
+    wrong = (filled[labels].to_numpy() != truth[labels].to_numpy())[hidden[labels].to_numpy(bool)]
+    return np.sqrt((scaled**2).mean()).mean(), wrong.mean() if wrong.size else np.nan
+
+
+def coverage(model, gappy, truth, hidden, n_draws=39):
+    """The share of hidden numbers within their 90% intervals, with ties broken at random."""
+    names = truth.select_dtypes("number").columns
+    cells, rng = hidden[names].to_numpy(bool), np.random.default_rng(0)
+    real = truth[names].to_numpy()[cells]
+    draws = np.array([x[names].to_numpy()[cells] for x in model.impute(gappy, n_draws, 0)])
+    ranks = (draws < real).sum(0) + rng.random(len(real)) * ((draws == real).sum(0) + 1)
+    return np.mean(np.abs(ranks / (n_draws + 1) - 0.5) < 0.45) if len(real) else np.nan
+
+
+def impute(name, truth, seed):
+    hidden = truth.notna() & (np.random.default_rng(seed).random(truth.shape) < HIDDEN_SHARE)
+    gappy, imputer = truth.mask(hidden), boltzkit.Imputer(random_state=0)
+    methods = {
+        "boltzkit": imputer.fit_transform, "mean": peers.column_mean, "KNN": peers.neighbours,
+        "iterative": peers.iterative, "forest": peers.forest,
+    }  # fmt: skip
+    if find_spec("miceforest") and (truth[peers.labels_of(truth)].nunique() <= MOST_CLASSES).all():
+        methods["miceforest"] = peers.mice_forest
+    found = {}
+    for who, method in methods.items():
+        filled, seconds = timed(method, gappy)
+        found[who] = *errors(filled, truth, hidden), seconds
+    shown = "; ".join(f"{who} {a:.3f} / {b:.3f} ({c:.1f} s)" for who, (a, b, c) in found.items())
+    covered = coverage(imputer.model_, gappy[:600], truth[:600], hidden[:600])
+    print(f"{name}: {shown}; covered {covered:.3f}", flush=True)
+    return pd.DataFrame(found, ["error", "wrong", "seconds"]).T
+
+
+def summarise(results):
+    error, wrong, seconds = (pd.DataFrame([x[part] for x in results]) for part in results[0])
+    ratios = (error.boltzkit / error.drop(columns="boltzkit").min(axis=1)).dropna()
+    print(
+        f"Error over the best peer's: geometric mean {stats.gmean(ratios):.3f}, at most "
+        f"{ratios.max():.3f}. Wrong categories: {wrong.boltzkit.mean():.3f}, forest "
+        f"{wrong.forest.mean():.3f}. {seconds.boltzkit.sum():.0f} s, forest "
+        f"{seconds.forest.sum():.0f} s"
     )
 
 
-def impute(options, name):
-    truth = table(options.data, name)
-    rng = np.random.default_rng(100 * options.validation)
-    hidden = truth.notna() & (rng.random(truth.shape) < HIDDEN_SHARE)
-    gappy = truth.mask(hidden)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        model, fitting = timed(lambda: boltzkit.RBM(**options.parameters).fit(gappy))
-    filled, filling = timed(lambda: model.impute(gappy))
-    samples = model.sample(N_SAMPLES)
-    kept = list(samples)  # Identifiers, dates and free text are left out of every method.
-    truth, hidden, gappy = truth[kept], hidden[kept], gappy[kept]
-    results = {"boltzkit": filled, "mean": by_column_mean(gappy)}
-    if pd.get_dummies(truth).size <= MOST_CELLS_FOR_PEERS:
-        results["KNN"] = by_peer(KNNImputer(), gappy)
-        results["iterative"] = by_peer(IterativeImputer(random_state=0), gappy)
-    known = gappy.select_dtypes("number")
-    inside = (samples[known.columns] >= known.min()) & (samples[known.columns] <= known.max())
-    shown = "; ".join(f"{who} {errors(x, truth, hidden)}" for who, x in results.items())
-    print(
-        f"{name}: {shown}; {fitting + filling:.0f} s; {(~inside).sum().sum()} sampled values "
-        f"out of range; log-likelihood {model.log_likelihood(gappy[:500])}", flush=True,
-    )  # fmt: skip
+def detection(drawn, real):
+    rows = peers.as_categories(pd.concat([drawn, real], ignore_index=True))
+    is_drawn = np.arange(len(rows)) < len(drawn)
+    folds = StratifiedKFold(3, shuffle=True, random_state=0)
+    classifier = HistGradientBoostingClassifier(max_iter=60)
+    return cross_val_score(classifier, rows, is_drawn, cv=folds, scoring="roc_auc").mean()
+
+
+def nearness(drawn, held_out, train):
+    """The samples' mean distance to the nearest training row, over that of held-out rows."""
+    numbers, rows = train.select_dtypes("number"), pd.concat([drawn, held_out, train])
+    rows[numbers.columns] /= numbers.std().replace(0, 1)
+    *others, seen = np.split(pd.get_dummies(rows).to_numpy(float), np.arange(1, 3) * len(drawn))
+    index = NearestNeighbors(n_neighbors=1).fit(seen)
+    return np.divide(*(index.kneighbors(x)[0].mean() for x in others))
+
+
+def machine(options):
+    return boltzkit.BoltzmannMachine(32, **options.parameters)
 
 
 def synthetic(options):
-    train = boltzkit.read(options.data / "tables" / "adult.data.gz")
-    test = boltzkit.read(options.data / "tables" / "adult.test.gz")
-    test["14"] = test["14"].str.rstrip(".")
-    if options.validation:
-        train, test = train[:26_000], train[26_000:]
-    model, fitting = timed(lambda: boltzkit.RBM(**options.parameters).fit(train))
-    sampled, sampling = timed(lambda: model.sample(len(train)))
-    text = train.columns.difference(train.select_dtypes("number").columns).drop("14")
-    kinds = {name: pd.CategoricalDtype(train[name].dropna().unique()) for name in text}
-    for name, rows in (("real", train), ("sampled", sampled)):
-        classifier = HistGradientBoostingClassifier(random_state=0).fit(
-            rows.drop(columns="14").astype(kinds), rows["14"]
-        )
-        accuracy = classifier.score(test.drop(columns="14").astype(kinds), test["14"])
-        gains = rows["10"][rows["10"] > 0]
-        print(
-            f"{name} rows: accuracy {100 * accuracy:.2f}%; capital gain above 0 in "
-            f"{len(gains) / len(rows):.3f}, quartiles {gains.quantile([0.25, 0.5, 0.75]).tolist()}"
-        )
-    print(f"fit {fitting:.0f} s, sample {sampling:.0f} s")
+    for name in SAMPLED:
+        rows = shortened(table(options.data, name)).dropna()
+        rows = rows.sample(frac=1, random_state=int(options.validation))
+        train, rest = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+        methods = {
+            "boltzkit": lambda x, n: machine(options).fit(x).sample(n),
+            "copula": peers.copula,
+        }
+        methods |= {"arfpy": peers.adversarial_forest} if find_spec("arfpy") else {}
+        shown = []
+        for who, method in methods.items():
+            drawn, seconds = timed(method, train, len(rest))
+            figures = detection(drawn, rest), nearness(drawn, rest, train), seconds
+            shown.append("{} AUC {:.3f}, distance {:.2f} ({:.1f} s)".format(who, *figures))
+        print(f"{name}: {'; '.join(shown)}", flush=True)
+
+
+def quality(options):
+    """SDMetrics' errors on all of adult, where a gap is a category, as in TabDiff."""
+    from sdmetrics.reports.single_table import QualityReport
+
+    real = table(options.data, "adult").fillna("?")
+    model, fitting = timed(machine(options).fit, real)
+    drawn, sampling = timed(model.sample, len(real))
+    kinds = {x: "categorical" if x in peers.labels_of(real) else "numerical" for x in real}
+    report = QualityReport()
+    report.real_correlation_threshold = report.real_association_threshold = 0  # every pair
+    report.generate(real, drawn, {"columns": {x: {"sdtype": y} for x, y in kinds.items()}}, False)
+    shape, trend = 100 * (1 - report.get_properties().Score)
+    print(
+        f"adult: shape {shape:.2f}%, trend {trend:.2f}%; fit {fitting:.0f} s, draw {sampling:.0f} s"
+    )
+
+
+def ratings(options):
+    rng, shape = np.random.default_rng(int(options.validation)), (1000, 1700)
+    tastes = rng.normal(size=(shape[0], 5)) @ rng.normal(size=(5, shape[1])) * 0.3
+    biases = rng.normal(0, 0.4, (shape[0], 1)) + rng.normal(0, 0.4, shape[1])
+    truth = (3.5 + biases + tastes + rng.normal(0, 0.5, shape)).round().clip(1, 5)
+    gaps = rng.random(shape) < 0.94
+    gappy = np.where(gaps, np.nan, truth)
+    filled, seconds = timed(boltzkit.Imputer(random_state=0).fit_transform, gappy)
+    centred, of_rows = gappy - np.nanmean(gappy), 0
+    for _ in range(10):  # Alternating least squares, with five imagined ratings at the mean.
+        of_columns = np.nansum(centred - of_rows, 0) / ((~gaps).sum(0) + 5)
+        of_rows = (np.nansum(centred - of_columns, 1) / ((~gaps).sum(1) + 5))[:, None]
+    ours, by_biases = (
+        np.sqrt(np.mean((x - truth)[gaps] ** 2))
+        for x in (filled, np.nanmean(gappy) + of_rows + of_columns)
+    )
+    print(f"ratings: RMSE {ours:.3f} ({seconds:.0f} s), by biases {by_biases:.3f}")
+
+
+def pooling(options, n_tables=100, n_rows=300, n_draws=10):
+    """Rubin's 95% intervals of a regression, where x and y are missing by the value of z."""
+    rng, covered = np.random.default_rng(int(options.validation)), []
+    for _ in range(n_tables):
+        z, noise, error = rng.standard_normal((3, n_rows))
+        x = 0.5 * z + noise
+        rows = np.column_stack([z, x, 1 + 0.5 * z + x + error])
+        rows[:, 1:][rng.logistic(size=(n_rows, 2)) < np.outer(z, [1, -1]) - 1] = np.nan
+        estimates, variances = [], []
+        for filled in boltzkit.Imputer(random_state=0).fit(rows).model_.impute(rows, n_draws):
+            design = np.column_stack([np.ones(n_rows), filled[:, :2]])
+            estimate, squares = np.linalg.lstsq(design, filled[:, 2])[:2]
+            estimates.append(estimate)
+            variances.append(squares / (n_rows - 3) * np.linalg.inv(design.T @ design).diagonal())
+        between = (1 + 1 / n_draws) * np.var(estimates, 0, ddof=1)
+        total = np.mean(variances, 0) + between
+        width = stats.t.ppf(0.975, (n_draws - 1) * (total / between) ** 2) * np.sqrt(total)
+        covered.append(np.abs(np.mean(estimates, 0) - [1, 0.5, 1]) < width)
+    print(f"pooling: the intercept, z and x are covered in {np.mean(covered, 0).round(2)}")
 
 
 def main():
-    options = arguments(__doc__, [*FILES, *BUNDLED, "synthetic"])
-    for case in options.cases:
-        synthetic(options) if case == "synthetic" else impute(options, case)
+    others = {x.__name__: x for x in (synthetic, quality, ratings, pooling)}
+    options, results = arguments(__doc__, [*FILES, *BUNDLED, *others]), []
+    warnings.simplefilter("ignore", FutureWarning)
+    boltzkit.Imputer().fit_transform([[1.5, 2], [np.nan, np.nan], [3, 5], [4, 7]])  # to compile
+    for name in options.cases:
+        if name in others:
+            others[name](options)
+        else:
+            truth = shortened(table(options.data, name))
+            results.append(impute(name, truth, 100 * options.validation))
+    if results:
+        summarise(results)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from scipy import sparse
 from ..backends import devices, random
 from ..couplings.sparse import is_faster_sparse
 from ..fitted import contacts, potts, spins
-from ..fitted.machines import Connected, OneMachine
+from ..fitted.body import Law
+from ..fitted.machines import Connected
 from ..fitted.model import Fitted
 from ..io import potts_files
 from ..io.model_files.container import FilePath
@@ -263,11 +264,11 @@ class BoltzmannMachine(Undirected):
             machine.bias.zero_()
         return machine
 
-    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[OneMachine]:
+    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[Law]:
         schema, chosen = source.rows.schema, self._choices()
         # A checkpoint that the general optimiser wrote is finished by it.
         began_so = any("ascent.weights" in states[0] for states in run.journal.states.values())
-        if began_so or not families.suits(schema, chosen):
+        if began_so or self.n_hidden or not families.suits(schema, chosen):
             return super()._train(source, run, inputs)
         machine = self._untrained(schema, source.means, run.seed)
         found = families.fit_potts("Training", machine, chosen, source, run, run.seed)

@@ -10,6 +10,7 @@ import torch
 
 from ..backends import random
 from ..learning.trained import Trained
+from ..recipes.tables import WIDE
 from ..sampling import gibbs
 from ..tables.containers import Table, take, without_weightless
 from ..tables.order import RowOrder, check_weights
@@ -18,6 +19,7 @@ from .body import Law
 from .chunks import collect
 from .features import encode, map_states
 from .model import Fitted
+from .table_checks import TableChecks, check_table
 
 _MOST_ROWS, _MOST_CELLS = 5_000, 2**25
 LONGEST_MIXING_TIME = 2_048
@@ -47,6 +49,7 @@ class Diagnostics:
         data_distance: The same from a validation row, or else from another training row.
             A row's few copies do not count as its neighbours, unless chance explains them.
         copied_share: The share of the samples that equal a training row which is not common.
+        table: Further checks, for up to 300 columns that are named or hold numbers.
     """
 
     mixing_time: float
@@ -59,6 +62,7 @@ class Diagnostics:
     data_distance: float
     resample_correlation: float
     copied_share: float
+    table: TableChecks | None = None
 
     @property
     def memorises(self) -> bool:
@@ -199,6 +203,11 @@ def diagnose(
         gap = float(np.subtract(*means))
     if model.body.hidden_sizes[-1]:
         hidden = map_states(model, table, model.body.hidden_means)
+    checks, schema = None, model.schema
+    is_table = schema.container == "frame" or schema.has_real
+    if is_table and len(schema.places) <= WIDE:
+        rows = (table, weights) if X_validation is None else (held_out, None)
+        checks = check_table(model, sampled, *rows, seed)
     drawn, data = samples.features, seen.features
     shares = np.full(len(data), 1 / len(data)) if weights is None else weights / weights.sum()
     resample = data[np.random.default_rng(0).choice(len(data), len(drawn), p=shares)]
@@ -219,4 +228,5 @@ def diagnose(
         sample_distance=float(_nearest(drawn, distinct)[0].mean()),
         data_distance=data_distance,
         copied_share=_copied_share(samples.values, seen.values),
+        table=checks,
     )

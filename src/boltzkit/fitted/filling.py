@@ -15,24 +15,23 @@ from .chunks import collect
 from .model import Fitted
 
 
+def best_codes(model: Fitted[Body], codes: Tensor, soft: bool = False) -> np.ndarray:
+    schema, body, result = model.schema, model.body, codes.numpy().astype(float)
+    if has_gaps(codes):
+        gappy = codes.isnan().any(1)
+        means = body.expect(model.states(codes[gappy]), lambda x: schema.summary(x, body.visible))
+        result[gappy.numpy()] = schema.best_codes(means, soft)
+    return result
+
+
 def best_guess(model: Fitted[Body], X: Any, soft: bool = False) -> Any:
     """The table, with a number's conditional mean or the likeliest category in each gap.
 
     `soft` leaves the means unrounded.
     """
-    rows, schema, body = model.rows(X), model.schema, model.body
-
-    def best_codes(codes: Tensor) -> np.ndarray:
-        result = codes.numpy().astype(float)
-        if has_gaps(codes):
-            gappy = codes.isnan().any(1)
-            means = body.expect(
-                model.states(codes[gappy]), lambda x: schema.summary(x, body.visible)
-            )
-            result[gappy.numpy()] = schema.best_codes(means, soft)
-        return result
-
-    codes = collect(len(rows), map(best_codes, rows.chunks(body.bottom_width)))
+    rows, schema = model.rows(X), model.schema
+    parts = (best_codes(model, codes, soft) for codes in rows.chunks(model.body.bottom_width))
+    codes = collect(len(rows), parts)
     return families.like(X, output.fill(schema, rows.table, codes))
 
 

@@ -25,14 +25,19 @@ def of_couplings(
 ) -> np.ndarray:
     """A group is a pair of columns. Each coupling stands twice in the matrix."""
     degrees = 2 * curvature / (2 * curvature + penalties)
-    sums = (basis.by_column(basis.by_column(x).T) for x in (degrees, 2 * values**2))
+    degrees, squares = (basis.by_column(basis.by_column(x).T) for x in (degrees, 2 * values**2))
     owners = basis.column_of_feature
-    return _penalty(*sums, _N_COUPLINGS, _COUPLING_PRECISION)[np.ix_(owners, owners)] / n_rows
+    return (
+        _penalty(degrees, squares, _N_COUPLINGS, _COUPLING_PRECISION)[np.ix_(owners, owners)]
+        / n_rows
+    )
 
 
 def of_weights(
     basis: Basis, values: np.ndarray, curvature: np.ndarray, penalties: np.ndarray, n_rows: float
 ) -> np.ndarray:
     """A group joins one column to one hidden unit."""
-    sums = map(basis.by_column, (curvature / (curvature + penalties), values**2))
-    return _penalty(*sums, _N_WEIGHTS, _WEIGHT_PRECISION)[basis.column_of_feature] / n_rows
+    degrees, squares = map(basis.by_column, (curvature / (curvature + penalties), values**2))
+    return (
+        _penalty(degrees, squares, _N_WEIGHTS, _WEIGHT_PRECISION)[basis.column_of_feature] / n_rows
+    )

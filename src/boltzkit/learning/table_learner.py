@@ -149,7 +149,7 @@ class TableLearner:
         by_coupling, self._log_p = found.errors.T @ found.features, float(found.log_p[0])
         if len(self.chains):
             rows, counts = np.vstack([states, self.chains]), (len(states), len(self.chains))
-            signs = np.repeat(np.float32([1 / counts[0], -1 / counts[1]]), counts)
+            signs = np.repeat([1 / counts[0], -1 / counts[1]], counts).astype(np.float32)
             features, levels = basis.of_states(rows), (rows + basis.starts[:-1]).ravel()
             hidden = expit(features @ machine.weights + machine.hidden_bias)
             out.bias[:] += np.bincount(levels, signs.repeat(rows.shape[1]), len(out.bias))

@@ -107,10 +107,9 @@ class Basis:
         return result
 
     @cached_property
-    def for_kernels(self) -> tuple[np.ndarray, ...]:
+    def for_kernels(self) -> tuple[np.ndarray, np.ndarray]:
         values = np.ascontiguousarray(self.spread(self.values.T).T)
-        base = self.spread(self.log_shares, IMPOSSIBLE)
-        return self.n_levels, self.is_ordered, self.padded_starts, self.firsts, values, base
+        return values, self.spread(self.log_shares, IMPOSSIBLE)
 
 
 @dataclass(eq=False)
@@ -211,7 +210,9 @@ class TableMachine:
         for (one, other), start, size in zip(self.pairs, starts, sizes, strict=True):
             table = tables[start : start + size].reshape(basis.n_levels[one], -1)
             table[:, : basis.n_levels[other]] = self.pair_table(one, other)
+        values, base = basis.for_kernels
         return Cells(
-            *basis.for_kernels, basis.spread(self.bias, IMPOSSIBLE), weights, hidden_bias, effects,
-            factors, np.ascontiguousarray(factors.T), np.column_stack([self.pairs, starts]), tables,
+            basis.n_levels, basis.is_ordered, basis.padded_starts, basis.firsts, values, base,
+            basis.spread(self.bias, IMPOSSIBLE), weights, hidden_bias, effects, factors,
+            np.ascontiguousarray(factors.T), np.column_stack([self.pairs, starts]), tables,
         )  # fmt: skip

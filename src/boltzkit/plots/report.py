@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from ..atomic import check_output, replacing
 from ..fitted.diagnostics import LONGEST_MIXING_TIME, Diagnostics
+from ..fitted.table_checks import TableChecks
 from ..io.model_files.container import FilePath
 from ..learning.trained import RunawayError
 from ..likelihood.estimate import Estimate
@@ -112,6 +113,29 @@ def _diagnostics_in_words(found: Diagnostics) -> Iterator[str]:
             else "There is no sign that the model copies rows."
         )
     )
+    if found.table is not None:
+        yield from _table_checks_in_words(found.table)
+
+
+def _table_checks_in_words(found: TableChecks) -> Iterator[str]:
+    if math.isfinite(found.imputation_error):
+        yield (
+            f"With a fifth of the cells hidden, numbers are filled with an error of "
+            f"{found.imputation_error:.2f} deviations. The columns' means give "
+            f"{found.mean_imputation_error:.2f}."
+        )
+    if math.isfinite(found.wrong_share):
+        yield (
+            f"{found.wrong_share:.1%} of hidden labels are filled wrongly, and "
+            f"{found.mode_wrong_share:.1%} by each column's commonest."
+        )
+    if math.isfinite(found.detection_auc):
+        yield (
+            f"Boosted trees tell samples from rows with an AUC of {found.detection_auc:.2f}, where "
+            "0.5 is chance."
+        )
+    name, error = max(found.column_errors.items(), key=lambda x: np.nan_to_num(x[1]))
+    yield f"The column whose law is furthest from the data's is {name}, by {error:.1%}."
 
 
 def _is_images(model: Any) -> bool:

@@ -17,7 +17,7 @@ def _covariance(basis: Basis, states: np.ndarray, ridge: float, seed: int) -> np
     states = np.tile(states[:_MOST_ROWS], (-(-_FEWEST_ROWS // len(states)), 1))
     features, rng, found = basis.of_states(states), np.random.default_rng(seed), []
     gappy = np.flatnonzero((states < 0).any(0) & (basis.n_features > 0))
-    blocks = [(np.flatnonzero(states[:, j] < 0), basis.features(j)) for j in gappy]
+    blocks = [(np.flatnonzero(states[:, j] < 0), basis.features(j)) for j in gappy.tolist()]
     precision = identity = np.eye(features.shape[1], dtype=np.float32)
     for _ in range(_N_ROUNDS if blocks else 1):
         for rows, own in blocks:
@@ -54,11 +54,11 @@ def start(
     )
     known = (states >= 0).mean(0).clip(1 / len(states))[owners]
     spread[block] = _inverse_root(covariance[block], own) * (scales / np.sqrt(known))[leading]
-    whitenings = (
+    whitening, for_hidden = (
         (_inverse_root(covariance, x) * scales).astype(np.float32)
         for x in (ridge, _LEAST_HIDDEN_VARIANCE)
     )
-    return Start(basis, couplings, *whitenings, n_rows), Doubt(spread, n_rows)
+    return Start(basis, couplings, whitening, for_hidden, n_rows), Doubt(spread, n_rows)
 
 
 def without_couplings(basis: Basis, scales: np.ndarray, n_rows: float, draws_gaps: bool) -> Start:

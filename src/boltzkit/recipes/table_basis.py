@@ -34,7 +34,8 @@ def _of_numbers(shares: np.ndarray, means: np.ndarray, most: int) -> Features:
     candidates = [z, value, z * z, np.tanh(2 * z)]
     if shares.max() > 0.1:
         candidates.insert(3, np.arange(len(z)) == shares.argmax())
-    found, kept = [np.ones(len(z))], []
+    found = [np.ones(len(z))]
+    kept: list[np.ndarray] = []
     for candidate in candidates:
         rest = candidate - (np.array(found) @ (shares * candidate)) @ np.array(found)
         size, whole = shares @ rest**2, shares @ (candidate - shares @ candidate) ** 2

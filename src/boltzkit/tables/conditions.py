@@ -61,11 +61,8 @@ def _closed(interval: pd.Interval, levels: Levels | None) -> tuple[float, float]
         end = end if is_closed or np.isinf(end) else np.nextafter(end, inward * np.inf)
         if levels is not None:
             near = levels.on_grid(np.array(end))
-            end = (
-                levels.on_grid(near + inward * levels.step)
-                if inward * near < inward * end
-                else near
-            )
+            is_outside = inward * near < inward * end
+            end = float(levels.on_grid(near + is_outside * inward * levels.step))
         ends.append(float(end))
     return ends[0], ends[1]
 
@@ -91,7 +88,7 @@ def split(schema: Schema, given: Mapping[Any, Any]) -> tuple[dict[Any, Any], lis
     """Return the columns that are given one value, and conditions for the others."""
     values, conditions = {}, []
     for name, value in given.items():
-        if isinstance(value, (pd.Interval, *_SETS)) and getattr(value, "ndim", 1):
+        if isinstance(value, (pd.Interval, *_SETS)) and getattr(value, "ndim", None) != 0:
             conditions.append(_condition(schema, name, value))
         else:
             values[name] = value
