@@ -76,6 +76,13 @@ def test_a_table_goes_through_every_command(run, options):
     assert not Path("model.checkpoint").exists()
 
 
+def test_a_table_gets_ordered_numbers_unless_an_rbm_is_asked_for(run):
+    run(f"fit people.csv -o model {QUICK}")
+    assert "age: ordered" in run("info model")
+    run(f"fit people.csv -o model --hidden 4 {QUICK}")
+    assert "age: gaussian" in run("info model")
+
+
 @pytest.mark.parametrize(("target", "key"), [("city", "accuracy"), ("balance", "r_squared")])
 def test_targets(run, target, key):
     people(80).to_csv("full.csv", index=False)

@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import boltzkit
 from boltzkit import RBM, BoltzmannMachine, Imputer
+from boltzkit.fitted.table_checks import check_table
 from boltzkit.recipes import tables
 
 
@@ -104,6 +105,17 @@ def test_cell_scores_find_a_wrong_cell(model):
     scores = model.cell_scores(rows)
     assert scores.isna().equals(rows.isna()) and np.isfinite(scores.pay).all()
     assert scores.pay.idxmin() == 3
+
+
+def test_diagnose_checks_a_table_as_its_user_would(model):
+    good = model.diagnose(people(1000), people(500, seed=3), n_samples=500)
+    assert not good.memorises and good.table.detection_auc < 0.65
+    assert good.table.imputation_error < 0.8 * good.table.mean_imputation_error
+    assert good.table.wrong_share < good.table.mode_wrong_share
+    older = people(500, seed=3).assign(age=lambda x: x.age + 8)
+    bad = check_table(model._model, model.sample(500), with_gaps(older), None, 0)
+    assert bad.detection_auc > 0.8
+    assert bad.column_errors["age"] > 0.3 > 0.1 > bad.column_errors["pay"]
 
 
 def test_a_model_is_saved_and_pickled_whole(model, tmp_path):

@@ -236,7 +236,7 @@ def _is_for_table(X: Any, given: dict[str, Any]) -> bool:
     asks = {name for name, value in given.items() if value is not None}
     if not hasattr(X, "columns") or "gaussian" in stated or asks - _FOR_ANY_MODEL:
         return False
-    counts, is_number = X.nunique(), [dtype.kind in "iuf" for dtype in X.dtypes]
+    counts, is_number = X.nunique().to_numpy(), [dtype.kind in "iuf" for dtype in X.dtypes]
     return bool(((counts > 2) & (is_number | (counts <= len(X) / 2))).any())
 
 
