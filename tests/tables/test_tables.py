@@ -234,7 +234,7 @@ BITS = np.eye(4)
         (lambda: RBM(**QUICK).fit(BITS).sample(10**12), "n must be"),
         (lambda: RBM.from_parameters(BITS, [0], [0]), "shapes"),
         (lambda: boltzkit.BoltzmannMachine.from_parameters(BITS, np.zeros(4)), "diagonal"),
-        (lambda: boltzkit.BoltzmannMachine(visible={"age": "gaussian"}).fit(people()), "discrete"),
+        (lambda: boltzkit.BoltzmannMachine(visible="gaussian").fit(BITS), "discrete"),
         (lambda: boltzkit.DBM((4,)).fit(BITS), "2 or more"),
         (lambda: boltzkit.DBN((4, 4), rule=["cd"]).fit(BITS), "one a layer"),
         (lambda: boltzkit.DBNClassifier().fit(BITS, [1, 2]), "4 rows"),

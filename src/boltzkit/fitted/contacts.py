@@ -8,6 +8,7 @@ from torch import Tensor
 from ..backends import random
 from ..models import graphs, shapes
 from ..tables.alphabets import GAP
+from ..tables.ordered_schema import OrderedSchema
 from ..tables.schema import Schema
 from .machines import Connected, OneMachine, Restricted
 from .model import Fitted
@@ -19,13 +20,16 @@ def _frobenius_norms(schema: Schema, weights: Tensor) -> np.ndarray:
     """Of each pair of columns' couplings in the zero-sum gauge, with alignment gaps left out."""
     owner = torch.from_numpy(schema.place_of_feature)
     labels = [c.values if c.type == "categorical" else [None] for c in schema.modelled]
+    if isinstance(schema, OrderedSchema):  # Levels count as categories.
+        labels[schema.n_discrete :] = ([None] * len(x) for x in schema.levels)
     counted = torch.tensor([label != GAP for own in labels for label in own], dtype=torch.float32)
 
     def by_column(x: Tensor) -> Tensor:
         return x.new_zeros(len(schema.columns), x.shape[1]).index_add_(0, owner, x)
 
     # The gauge takes out each categorical column's mean, and so these shares of the squares.
-    is_categorical = torch.tensor([c.type == "categorical" for c in schema.columns])[:, None]
+    is_categorical = torch.tensor([c.type in ("categorical", "ordered") for c in schema.columns])
+    is_categorical = is_categorical[:, None]
     share = is_categorical / by_column(counted[:, None]).clamp(min=1)
     couplings = weights[: len(owner), : len(owner)].cpu() * counted
     sums = by_column(couplings.mul_(counted[:, None])).T.double()
@@ -62,7 +66,9 @@ def _effective_couplings(body: Restricted, seed: int) -> Tensor:
 def ranked(model: Fitted[OneMachine], separation: int) -> pd.DataFrame:
     body, schema = model.body, model.schema
     if not isinstance(body, Connected | Restricted):
-        raise ValueError("Contacts need a fully connected machine or an RBM. Fit one of those.")
+        raise ValueError(
+            "Contacts need a fully connected machine or an RBM of discrete columns. Fit one of those."
+        )
     if isinstance(body, Restricted):
         couplings = _effective_couplings(body, model.seed)
         owner = torch.from_numpy(schema.place_of_feature).to(couplings.device)

@@ -136,7 +136,7 @@ def mutation_map(model: Any, wild_type: str | None = None) -> Figure:
 
 def coupling_map(model: Any) -> Figure:
     """A fully connected machine's couplings or, for categorical columns, their scores."""
-    by_column = "categorical" in model.column_types_.values()
+    by_column = {"categorical", "ordered"} & set(model.column_types_.values())
     values = model.coupling_scores() if by_column else model.couplings_
     figure, (axes,) = panels(1, 1, (5.6, 4.6))
     reach = abs(values).max() or 1
