@@ -67,7 +67,7 @@ def ranked(model: Fitted[OneMachine], separation: int) -> pd.DataFrame:
     body, schema = model.body, model.schema
     if not isinstance(body, Connected | Restricted):
         raise ValueError(
-            "Contacts need a fully connected machine or an RBM of discrete columns. Fit one of those."
+            "Contacts need a fully connected machine or an RBM, with no ordered numbers."
         )
     if isinstance(body, Restricted):
         couplings = _effective_couplings(body, model.seed)
