@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..backends import random
-from ..fitted.machines import OneMachine, Restricted
+from ..fitted.body import Law
+from ..fitted.machines import Restricted
 from ..fitted.model import Fitted
 from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Chosen, Settings
 from ..learning.trained import Trained
@@ -115,8 +116,10 @@ class RBM(Undirected):
         seed = random.derive(seed, "weights")
         return shapes.restricted(visible, hidden, start, mask, seed, hidden_layers.activity)
 
-    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[OneMachine]:
+    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[Law]:
         model = super()._train(source, run, inputs)
+        if not isinstance(model.body, Restricted):
+            return model
         trained, settings = model.body.bottom, model.settings[0]
         is_free = self.n_hidden is None and self.mask is None and not run.is_stopped
         if not (is_free and pruning.is_due(trained, settings, source)):
