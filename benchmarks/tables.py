@@ -31,7 +31,7 @@ FILES = {name: f"{name}.csv.gz" for name in _COMPRESSED} | {
 BUNDLED = ("iris", "wine", "breast_cancer", "diabetes", "digits")
 DROPPED = {"mpg": ["name"], "taxis": ["pickup", "dropoff"]}
 N_ROWS = {"diamonds": 3000, "taxis": 2000, "NMES1988": 2000, "bfi": 1500}
-MOST_ROWS, HIDDEN_SHARE, MOST_CLASSES = 3000, 0.2, 50
+MOST_ROWS, HIDDEN_SHARE, MOST_BOOSTERS = 3000, 0.2, 25
 SAMPLED = ("concrete", "diamonds", "mpg", "NMES1988", "penguins", "taxis", "titanic", "adult")
 
 
@@ -79,7 +79,8 @@ def impute(name, truth, seed):
         "boltzkit": imputer.fit_transform, "mean": peers.column_mean, "KNN": peers.neighbours,
         "iterative": peers.iterative, "forest": peers.forest,
     }  # fmt: skip
-    if find_spec("miceforest") and (truth[peers.labels_of(truth)].nunique() <= MOST_CLASSES).all():
+    n_boosters = pd.get_dummies(truth, drop_first=True).shape[1]
+    if find_spec("miceforest") and n_boosters <= MOST_BOOSTERS:
         methods["miceforest"] = peers.mice_forest
     found = {}
     for who, method in methods.items():

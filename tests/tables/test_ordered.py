@@ -72,6 +72,11 @@ def test_conditions_may_be_sets_and_intervals(model):
         model.sample(1, {"pay": pd.Interval(-5, -1)})
 
 
+def test_cold_samples_are_likelier_rows(model):
+    warm, cold = (model.sample(50, temperature=x) for x in (1, 0.02))
+    assert (cold.claims == 0).all() and not (warm.claims == 0).all()
+
+
 def test_other_models_meet_conditions_by_rejection():
     gaussian = RBM(8, n_updates=50, random_state=0).fit(people(200)[["country", "age"]])
     drawn = gaussian.sample(40, {"country": ["c1", "c2"], "age": pd.Interval(40, 50)}, n_sweeps=10)

@@ -30,6 +30,7 @@ from .options import (
 
 _MOST_NUMBERED_CLASSES = 20
 _FOR_ANY_MODEL = {"n_updates", "random_state", "visible", "batch_size"}
+_TYPES_OF_TABLES = {"auto", "ordered", "categorical", "ignored"}
 
 
 class Kind(StrEnum):
@@ -234,7 +235,7 @@ def _is_for_table(X: Any, given: dict[str, Any]) -> bool:
     types = given["visible"] or {}
     stated = types.values() if isinstance(types, dict) else [types]
     asks = {name for name, value in given.items() if value is not None}
-    if not hasattr(X, "columns") or "gaussian" in stated or asks - _FOR_ANY_MODEL:
+    if not hasattr(X, "columns") or set(stated) - _TYPES_OF_TABLES or asks - _FOR_ANY_MODEL:
         return False
     counts, is_number = X.nunique().to_numpy(), [dtype.kind in "iuf" for dtype in X.dtypes]
     return bool(((counts > 2) & (is_number | (counts <= len(X) / 2))).any())

@@ -31,7 +31,10 @@ def _table(X: Any) -> Any:
 def model_for(table: Any) -> Undirected:
     """The model that serves a table of this shape best, with its numbers as ordered units."""
     if table.shape[1] > WIDE:
-        return RBM(visible=_numbers_as_ordered(table))
+        # Whole numbers that all differ keep their own type, since they may be keys.
+        frame = pd.DataFrame(table)
+        keys = [name for name, x in frame.items() if x.dtype.kind in "iu" and x.is_unique]
+        return RBM(visible=_numbers_as_ordered(frame.drop(columns=keys)))
     return BoltzmannMachine(N_HIDDEN, rule="pseudo_likelihood")
 
 

@@ -10,6 +10,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from ..backends import random
+from ..backends.cpu.cells import STRONGEST
 from ..backends.devices import CPU
 from ..couplings import States
 from ..learning.mixture import N_ROWS, completed, fit_to_rows
@@ -113,6 +114,13 @@ class Tabular(Law):
                 "but has no law of whole rows. Use impute, impute_proba or cell_scores."
             )
         table = self.table.at_temperature(temperature).within(shares or {})
+        # Cooling can take the hidden weights beyond the kernels' range.
+        if temperature < 1 and np.abs(table.cells.effects).max(initial=0) > STRONGEST:
+            if shares:
+                raise ValueError(
+                    f"Sets and intervals need a higher temperature than {temperature}."
+                )
+            return self.bottom.sampler(given, temperature, n_sweeps)
         return lambda x: self._completed(table, given.expand(len(x), -1), x, n_sweeps)
 
     def hidden_means(self, states: States) -> Tensor:

@@ -20,8 +20,6 @@ class Heuristics(NamedTuple):
     deep_sparse_start: bool = True
     narrow_pretraining: bool = True
     halved_upper_weights: bool = True
-    relevance: bool = True
-    calibration: bool = True
 
 
 active = Heuristics()  # benchmarks/ablation.py swaps this.

@@ -17,7 +17,7 @@ from ..models.table_machine import TableMachine
 from ..tables.ordered_schema import OrderedSchema
 from ..tables.schema import Schema
 from ..tables.source import Source
-from . import calibration, copula, heuristics
+from . import calibration, copula
 from .table_basis import choose_basis
 
 N_HIDDEN, N_RESTRICTED = 32, 64  # hidden units, beside couplings and without them
@@ -97,12 +97,10 @@ def fit_table(
         start, doubt = copula.start(basis, scales, states, n_rows, random.derive(seed, "start"))
     own = own if start.draws_gaps else replace(own, n_chains=0)
     n_gappy = source.n_rows if start.draws_gaps and source.gaps_a_row is not None else 0
-    adapts = heuristics.active.relevance and "l2" not in chosen
-    learner = TableLearner(start, shape.n_hidden, own, seed, n_gappy, adapts)
+    learner = TableLearner(start, shape.n_hidden, own, seed, n_gappy, "l2" not in chosen)
     batches = source.batches(own.batch_size, n_updates=own.n_updates)
     trainer.train(Stage("Training", learner, batches, own.n_updates, own.learning_rate))
     machine = replace(learner.snapshot(), doubt=doubt)
-    calibrates = heuristics.active.calibration and own.n_chains >= calibration.FEWEST_CHAINS
-    if calibrates and own.n_updates and not trainer.is_stopped:
+    if own.n_chains >= calibration.FEWEST_CHAINS and own.n_updates and not trainer.is_stopped:
         machine = calibration.calibrated(machine, states, own.n_chains, seed)
     return machine, own
