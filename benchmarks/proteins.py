@@ -1,11 +1,8 @@
-"""Contacts, mutant scores, and Potts speed beside rbms and adabmDCA."""
-
-import gzip
+"""Contacts by each rule, and Potts speed beside rbms and adabmDCA."""
 
 import numpy as np
 import scipy.io
 import torch
-from Bio.PDB import PDBParser
 from common import arguments, report, timed
 
 import boltzkit
@@ -33,31 +30,6 @@ def contacts(options):
             flush=True,
         )
     return model
-
-
-def potts(options, name):
-    alignment = boltzkit.read_alignment(options.data / "proteins" / name)
-    model = boltzkit.BoltzmannMachine(**{"rule": "pseudo_likelihood"} | options.parameters)
-    return timed(lambda: model.fit(alignment))
-
-
-def structure(options):
-    model, seconds = potts(options, "1atzA.fasta.gz")
-    with gzip.open(options.data / "proteins" / "1atzA.pdb.gz", "rt") as file:
-        residues = PDBParser(QUIET=True).get_structure("1atzA", file).get_residues()
-    atoms = {x.id[1]: x["CB" if "CB" in x else "CA"] for x in residues}
-    pairs, n_sites = model.contacts(separation=5), model.n_features_in_
-    true = np.array([atoms[i] - atoms[j] < 8 for i, j in zip(pairs.i, pairs.j, strict=True)])
-    shares = (f"{true[:n].mean():.3f}" for n in (n_sites // 2, n_sites))
-    print("1atzA: true among the top L/2 and L:", *shares, f"; {seconds:.0f} s", flush=True)
-
-
-def scan(options):
-    model, seconds = potts(options, "BLAT_ECOLX.a2m.gz")
-    table = boltzkit.read(options.data / "proteins" / "BLAT_ECOLX_scan.csv")
-    table["score"] = model.score_mutants(table.mutant)
-    spearman = table.score.corr(table.fitness, "spearman")
-    print(f"TEM-1: Spearman {spearman:.3f} on {table.score.count():,} mutants; {seconds:.0f} s")
 
 
 def sweeps(options):
@@ -98,8 +70,6 @@ def training(options):
 
 CASES = {
     "contacts": contacts,
-    "structure": structure,
-    "scan": scan,
     "sweeps": sweeps,
     "training": training,
 }
