@@ -110,7 +110,9 @@ def planted(options, n_sites=1000, n_rows=5000):
         boltzkit.write(rows, path := Path(folder, "family.fasta"))
         model, cost = fitted(options, boltzkit.read_alignment(path), rule="pseudo_likelihood")
     count = np.triu(known | known.T, 5).sum()
-    print(f"Planted: true among the top {count}: {precision(model, known | known.T, count)}; {cost}")
+    print(
+        f"Planted: true among the top {count}: {precision(model, known | known.T, count)}; {cost}"
+    )
 
 
 def held_out(who, model, test, cost):

@@ -137,3 +137,13 @@ def test_files_of_other_programs_give_their_energies(run):
     ):
         Path("a.dat").write_text(bad)
         assert message in run("import a.dat -o model", 1)
+
+
+def test_filtered_fits_and_restricted_designs(run):
+    run(f"fit family.a2m -o model {RBM} --max-row-gaps 0.2 --max-site-gaps 0.5")
+    run("sample model -n 50 -o new.fasta --no-gaps --allow C25=KL --given A24=W --seed 0")
+    drawn = boltzkit.read("new.fasta")
+    assert {row[:2] for row in drawn} == {"WK", "WL"}
+    assert "-" not in "".join(drawn)
+    run(f"fit family.a2m -o model {POTTS} --ignore-gaps")
+    assert "Alphabet: protein, ACDE" in run("info model")

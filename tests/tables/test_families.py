@@ -1,10 +1,15 @@
 """Models of sequence families: alphabets, unknown residues, weights and mutants."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
+from oracle import FALSE_ALARM
 from planted import planted_family
 from scipy.sparse.csgraph import connected_components
+from scipy.special import softmax
+from scipy.stats import chisquare
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -189,3 +194,20 @@ def test_a_report_shows_the_contacts_of_a_structure(potts, tmp_path):
     assert "structure&#x27;s contacts" in (tmp_path / "report.html").read_text()
     with pytest.raises(ValueError, match="resembles"):
         read_distances(structure, "WWWWWWWW", True)
+
+
+@pytest.mark.parametrize("n_sites", [4, 9], ids=["enumerated", "annealed"])
+def test_restricted_samples_follow_the_conditional_law(n_sites):
+    rng = np.random.default_rng(0)
+    letters = rng.choice(list("-ACGU"), (400, n_sites), p=[0.6, 0.1, 0.1, 0.1, 0.1])
+    letters[::2, 1:3] = letters[::2, :1]
+    model = BoltzmannMachine(rule="pseudo_likelihood", random_state=0).fit(
+        list(map("".join, letters))
+    )
+    drawn = model.sample(2000, {1: {"A", "u"}, 3: "-"}, 0.8, n_sweeps=20, gaps=False)
+    options = ["ACGU", "AU", "ACGU", "-", *["ACGU"] * (n_sites - 4)]
+    states = pd.Series(list(map("".join, itertools.product(*options))))
+    assert set(drawn) <= set(states)
+    law = pd.Series(softmax(-model.free_energy(list(states)) / 0.8)).groupby(states.str[:3]).sum()
+    counts = pd.Series(drawn).str[:3].value_counts().reindex(law.index, fill_value=0)
+    assert chisquare(counts, law / law.sum() * 2000).pvalue > FALSE_ALARM

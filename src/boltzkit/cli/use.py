@@ -127,6 +127,11 @@ def sample(
     ] = None,
     temperature: Annotated[float, Option(help="Below 1 favours likely rows.")] = 1.0,
     seed: Seed = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="SITE=LETTERS", help="Restrict a sequence's site. Repeatable."),
+    ] = None,
+    no_gaps: Annotated[bool, Option("--no-gaps", help="Draw sequences without gaps.")] = False,
 ) -> None:
     """Draw independent rows. A .png output shows them as square images.
 
@@ -138,7 +143,11 @@ def sample(
     check_output(output, [model_path]) if is_picture else check_table_output(output, model_path)
     model = load_for("sample", model_path, "Fit an rbm, bm, dbn or dbm.")
     model.set_params(verbose=sys.stderr.isatty())
-    rows = model.sample(n, pairs("--given", given), temperature, chosen_seed(seed))
+    allowed = {site: list(letters) for site, letters in pairs("--allow", allow).items()}
+    if (allowed or no_gaps) and not hasattr(model, "contacts"):
+        raise ValueError("--allow and --no-gaps need an rbm, bm or dbm of sequences.")
+    conditions, gaps = allowed | pairs("--given", given), {"gaps": False} if no_gaps else {}
+    rows = model.sample(n, conditions, temperature, chosen_seed(seed), **gaps)
     if is_picture:
         from ..plots import image_grid
 

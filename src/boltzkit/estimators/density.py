@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..fitted import cells, diagnostics, features, samples, scores
+from ..fitted import cells, designs, diagnostics, features, samples, scores
 from ..fitted import mutants as mutation
 from ..fitted.body import Draw
 from ..fitted.diagnostics import Diagnostics
@@ -38,14 +38,16 @@ class Density(Estimator):
     @isolated
     def sample(
         self, n: int = 1, given: Mapping[Any, Any] | None = None, temperature: float = 1.0,
-        random_state: RandomState = None, n_sweeps: int | None = None,
+        random_state: RandomState = None, n_sweeps: int | None = None, gaps: bool = True,
     ) -> Any:  # fmt: skip
         """Independent rows. `given` maps columns to values, sets of them, or `pandas.Interval`s.
 
         Each row has a chain of its own, which runs for `n_sweeps`, unless the model is small
         enough to be sampled exactly. The default is 1,000, or 40 with ordered numbers.
+        Without `gaps`, a sequence has none but those that are given.
         """
-        sampler = self._model.body.sampler
+        gaps = parameters.one_of("gaps", gaps, (True, False))
+        sampler, given = designs.restricted(self._model, {} if given is None else given, gaps)
         n_sweeps = self._model.body.N_SWEEPS if n_sweeps is None else n_sweeps
         return checked_sample(self, sampler, n, given, temperature, random_state, n_sweeps)
 

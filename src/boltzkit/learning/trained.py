@@ -1,7 +1,7 @@
 """A trained machine, with what its likelihood and its samples need."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -26,6 +26,7 @@ from .rules.contrastive import Persistent
 
 _MOST_FAR_SHARE = 0.9  # of a model's mass, before it is no model of its data
 _MOST_MAPPED_PARTS = 64
+_BARRIER = 1e4  # nats against a forbidden state. An infinite one would give NaN in products.
 
 
 class RunawayError(ValueError):
@@ -97,22 +98,35 @@ class Trained:
             )
 
     def sampler(
-        self, given: Tensor, temperature: float, n_sweeps: int, keeps_to_data: bool = False
-    ) -> Draw:
-        """For independent states of the first layer. `keeps_to_data` seeks no other modes."""
+        self, given: Tensor, temperature: float, n_sweeps: int, keeps_to_data: bool = False,
+        forbidden: Tensor | None = None,
+    ) -> Draw:  # fmt: skip
+        """For independent states of the first layer. `keeps_to_data` seeks no other modes.
+
+        `forbidden` flags the visible categories that must not be drawn.
+        """
         if not keeps_to_data:
             self.check_is_density()
-        request = given.cpu().numpy().tobytes(), temperature, n_sweeps, keeps_to_data
+        flags = None if forbidden is None else forbidden.numpy().tobytes()
+        request = given.cpu().numpy().tobytes(), temperature, n_sweeps, keeps_to_data, flags
         if (draw := self._last_sampler.get(request)) is None:
             machine, given = self.machine.at_temperature(temperature), given.to(self.machine.device)
             if (draw := settling.sampler(machine, given, n_sweeps, self.seed)) is None:
-                is_whole = temperature == 1 and given.isnan().all()
-                split = (
-                    self._split if is_whole else Split(machine, given, self.find_base, self.seed)
-                )
+                split = self._split
+                if forbidden is not None:
+                    split = self._split_without(forbidden, machine, given)
+                elif temperature != 1 or not given.isnan().all():
+                    split = Split(machine, given, self.find_base, self.seed)
                 draw = independent.sampler(split, n_sweeps, searches=not keeps_to_data)
             self._last_sampler = {request: draw}  # Setting one up costs 512 samples' time.
         return draw
+
+    def _split_without(self, forbidden: Tensor, machine: Machine, given: Tensor) -> Split:
+        barrier = torch.zeros_like(machine.bias)
+        barrier[: len(forbidden)] = _BARRIER * forbidden.to(barrier)
+        base = self.find_base()
+        base = replace(base, fields=base.fields - barrier)
+        return Split(replace(machine, bias=machine.bias - barrier), given, lambda: base, self.seed)
 
     @property
     def conditional(self) -> Conditional:

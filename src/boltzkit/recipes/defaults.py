@@ -77,7 +77,7 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
     # A Gaussian prior, which is wider where a unit has few inputs.
     l2, bias_l2 = pick("l2", scale**2 * min(6.0, fan / 30) / max(effective_rows, 500)), 0.0
     if rule == "pseudo_likelihood" and machine.units.width > machine.units.size:
-        # The usual strength for protein families (Ekeberg et al. 2013), on the biases too.
+        # The usual strength for Potts models (Ekeberg et al. 2013), on the biases too.
         l2 = bias_l2 = pick("l2", min(0.02, 100 / effective_rows))
     n_sweeps = pick("n_sweeps", 1 if unrolled or rule == "cd" else 10)
     batch = pick("batch_size", batch_size(effective_rows))
