@@ -6,6 +6,7 @@ from scipy.io import loadmat
 from sklearn.linear_model import LogisticRegression
 
 from boltzkit import RBM, BoltzmannMachine
+from boltzkit.recipes import heuristics
 
 N_NODES = 30
 # The mean degree, the range of the couplings' sizes, and the share of them that are negative.
@@ -79,6 +80,15 @@ def coverage(options):
             )
 
 
+def decay(options):
+    couplings, X = planted("mixed", 0, 20_000)
+    for is_cubic in (False, True):
+        heuristics.active = heuristics.Heuristics(cubic_decay=is_cubic)
+        miss = BoltzmannMachine(**options.parameters).fit(X).couplings_ - couplings
+        spread = miss[np.triu_indices(N_NODES, 1)].std()
+        print(f"cubic_decay={is_cubic}: couplings are {spread:.4f} off")
+
+
 def recording(options):
     """The training repeats and the held-out ones, as [repeat, bin, cell]."""
     path = options.data / "spikes" / "salamander_retina.mat"
@@ -106,7 +116,7 @@ def moments(X):
     return means, (X.T @ X / len(X) - np.outer(means, means))[np.triu_indices(len(means), 1)]
 
 
-def retina(options, n_samples=200_000):
+def retina(options, n_chains=100_000):
     train, test = recording(options)
     X, X_test = train.reshape(-1, 160), test.reshape(-1, 160)
     # The noise of a figure over the held-out repeats follows from its spread between repeats.
@@ -120,12 +130,15 @@ def retina(options, n_samples=200_000):
 
     print(f"Training rows: {misses(X)}")
     for name, model in (
-        ("Independent", BoltzmannMachine(n_updates=0)),
+        ("Independent", BoltzmannMachine(n_updates=0, random_state=0)),
         ("Pairwise", BoltzmannMachine(**options.parameters)),
         ("RBM", RBM(**options.parameters)),
     ):
         seconds = cpu_timed(lambda: model.fit(X))[1]
-        samples = model.sample(n_samples, n_sweeps=100, random_state=0)
+        looks = [model.sample(n_chains, n_sweeps=100, random_state=0)]
+        for _ in range(9):
+            looks.append(model.gibbs(looks[-1], 20))
+        samples = np.vstack(looks)
         print(
             f"{name}: {seconds:.0f} s; {model.log_likelihood(X_test)}; {misses(samples)}",
             flush=True,
@@ -133,7 +146,7 @@ def retina(options, n_samples=200_000):
 
 
 if __name__ == "__main__":
-    cases = {x.__name__: x for x in (edges, coverage, newton, retina)}
+    cases = {x.__name__: x for x in (edges, coverage, decay, newton, retina)}
     options = arguments(__doc__, list(cases))
     for name in options.cases:
         cases[name](options)

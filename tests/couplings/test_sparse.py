@@ -40,7 +40,7 @@ def test_a_sweep_has_the_exact_transition_law():
 @pytest.mark.parametrize("is_heated", [False, True])
 def test_the_kernel_matches_the_plain_path(n_chains, n_spins, is_heated):
     machine = graph(3, n_spins)
-    base, betas = mixture(machine), torch.linspace(0.2, 0.9, 4, dtype=torch.float64)
+    base, betas = mixture(machine, 6), torch.linspace(0.2, 0.9, 4, dtype=torch.float64)
     fast = gibbs.init(machine, torch.empty(n_chains, 0), random.streams(0, n_chains))
     fast.free = fast.uniform(machine.units.size) < 0.8
     plain = gibbs.Chains(fast.states.double(), fast.counters.clone(), fast.free)

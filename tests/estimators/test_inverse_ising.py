@@ -109,6 +109,8 @@ def test_the_planted_edges_are_selected(law):
         (lambda x: x.set_params(n_hidden=1).fit(np.eye(3)), "n_hidden=0"),
         (lambda x: x.fit(np.where(np.eye(3), np.nan, [0, 1, 1])), "3 have gaps"),
         (lambda x: x.fit(["AC", "CD", "DA"]), "two values"),
+        (lambda x: x.set_params(optimizer="newton", rule="pcd").fit(np.eye(3)), "rule='exact'"),
+        (lambda x: x.fit(np.eye(3)).set_params(optimizer="newton").partial_fit(np.eye(3)), "fit"),
         (lambda x: x.partial_fit(np.eye(3)), "Call fit"),
         (lambda x: x.fit(np.eye(3, 5000)), "Give a mask"),
         (lambda x: x.fit(np.eye(3)).coupling_errors(np.full((1, 3), np.nan)), "1 have gaps"),

@@ -14,7 +14,7 @@ from ..backends.layout import Array, Layout, Path
 from ..units import Layer
 from .protocol import Coupling, States
 
-_FEWEST_UNITS, _MOST_DENSITY = 256, 1 / 32
+_FEWEST_UNITS, _MOST_DENSITY = 256, 1 / 16
 _CELLS_AT_ONCE = 2**18  # small enough to stay in cache
 _DRAWS_A_CALL, _FEWEST_SWEEPS_A_CALL = 2**29, 32  # Ctrl-C cannot stop a kernel.
 

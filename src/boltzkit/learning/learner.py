@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from operator import attrgetter
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -103,8 +103,8 @@ class MachineLearner:
         if isinstance(self.rule, Persistent) and fused.suits(machine, settings):
             self._fused = fused.Fused(self.rule, self.ascent)
         self._newton = None
-        if settings.optimizer == "newton" and isinstance(data, Whole):
-            self._newton = Newton(machine, settings, data)
+        if settings.optimizer == "newton":
+            self._newton = Newton(machine, settings, cast(Whole, data))
         self._states, self._earlier, self._next = torch.empty(0), 0, 0
         self._measures_losses = True
 

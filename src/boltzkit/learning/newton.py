@@ -1,7 +1,7 @@
 """Maximum likelihood by Newton's method, for a few bits and spins that are all seen."""
 
 from collections.abc import Iterator
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -17,14 +17,17 @@ _LEAST_GAIN = 1e-12  # nats a row
 _LEAST_CURVATURE, _LONGEST_STEP, _N_HALVINGS = 1e-11, 4.0, 30
 
 
-@runtime_checkable
 class Whole(Protocol):
+    @property
+    def gaps_a_row(self) -> np.ndarray | None: ...
+
     def weighted_chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield every row's state once, with its weight."""
 
 
-def suits(machine: Machine) -> bool:
-    return graphs.is_ising(machine) and not machine.n_latent and machine.units.size <= MOST_UNITS
+def suits(machine: Machine, rule: object, has_gaps: bool) -> bool:
+    is_small = graphs.is_ising(machine) and machine.units.size <= MOST_UNITS
+    return rule == "exact" and is_small and not (machine.n_latent or has_gaps)
 
 
 def _data_moments(machine: Machine, data: Whole, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
@@ -49,6 +52,11 @@ class Newton:
     """
 
     def __init__(self, machine: Machine, settings: Settings, data: Whole) -> None:
+        if not suits(machine, settings.rule, data.gaps_a_row is not None):
+            raise ValueError(
+                f"optimizer='newton' needs rule='exact', and a BoltzmannMachine of at most "
+                f"{MOST_UNITS} bits or spins, with no hidden units or gaps. Use optimizer='auto'."
+            )
         self.machine, self.settings, self._pairs = machine, settings, graphs.free_pairs(machine)
         self._singles = np.arange(machine.units.size * settings.fit_bias)
         self._terms = Terms(graphs.lower_states(machine.units), self._pairs, self._singles)

@@ -9,7 +9,7 @@ Chosen = dict[str, object]  # the fields of `Settings` that the user gave, with 
 
 LIKELIHOOD_RULES = ("pcd", "cd", "exact")
 RECONSTRUCTION_RULES = ("cross_entropy", "mse")
-OPTIMIZERS = ("preconditioned", "sgd", "rmsprop", "adam")
+OPTIMIZERS = ("preconditioned", "sgd", "rmsprop", "adam", "newton")
 SAMPLERS = ("jumps", "gibbs", "tempering", "clusters")
 
 

@@ -125,7 +125,9 @@ class Population:
     def cool_to(self, target: float) -> None:
         while self.beta < target:
             before, gap = self.energies, target - self.beta
-            n_rungs = max(1, math.ceil(gap * before.std() / self._spacing))
+            # Frozen groups may differ for good, and no number of rungs would help that.
+            deviation = math.sqrt(before.var((1, 2)).mean())
+            n_rungs = max(1, math.ceil(gap * deviation / self._spacing))
             step = gap / n_rungs
             if self.beta and step > self.beta:  # Frozen chains tell little of what lies ahead.
                 n_rungs, step = 2, self.beta

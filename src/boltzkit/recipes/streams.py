@@ -21,6 +21,8 @@ def one_pass(
     history: list[Record], trainer: Trainer,
 ) -> MachineLearner:  # fmt: skip
     """Train the machine in place. A failure leaves it as it was."""
+    if chosen.get("optimizer") == "newton":
+        raise ValueError("optimizer='newton' needs all the rows at once. Use fit, or 'auto'.")
     machine, size = trained.machine, cast(int, chosen.get("batch_size", _BATCH_SIZE))
     n_updates = -(-source.n_rows // size)
     # Jumps need a map of the modes of all the data, which one chunk cannot give.

@@ -16,13 +16,6 @@ from .penalties import Search, is_worth_searching
 _RETRIES = 3
 
 
-def _takes_newton_steps(machine: Machine, chosen: Chosen, data: Data) -> bool:
-    """They are cheaper than gradient steps wherever they apply, unless the user shapes those."""
-    is_open = not chosen.keys() & {"optimizer", "learning_rate", "momentum"}
-    is_whole = isinstance(data, newton.Whole) and data.gaps_a_row is None
-    return chosen.get("rule") == "exact" and is_open and is_whole and newton.suits(machine)
-
-
 def fit_machine(
     name: str, make: Callable[[], Machine], chosen: Chosen, data: Data,
     trainer: Trainer, seed: int, search: Splittable | None = None, will_sample: bool = True,
@@ -34,10 +27,10 @@ def fit_machine(
     attempt, may_search = 0, heuristics.active.l2_search and not {"l1", "l2"} <= chosen.keys()
     while True:
         machine, label = make(), name + (f", attempt {attempt + 1}" if attempt else "")
+        if newton.suits(machine, chosen.get("rule"), data.gaps_a_row is not None):
+            chosen = {"optimizer": "newton"} | chosen  # It is cheaper wherever it applies.
         settings = defaults.settings(machine, data.effective_rows, chosen)
         settings = replace(settings, learning_rate=settings.learning_rate / 4**attempt)
-        if _takes_newton_steps(machine, chosen, data):
-            settings = replace(settings, optimizer="newton")
         try:
             if search and may_search and is_worth_searching(machine, settings, data):
                 trials = Search(label, machine, settings, search, trainer, seed)

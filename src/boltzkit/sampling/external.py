@@ -74,6 +74,8 @@ class Chained:
             "proposal_acceptance_criteria": "Gibbs",
         }
         taken = {name: x for name, x in offered.items() if name in self.sampler.parameters}
+        if "initial_states" not in taken:  # It starts afresh, so it needs its own, longer run.
+            taken.pop("num_sweeps", None)
         found = self.sampler.sample(bqm, **taken | self.keywords)
         record = found.record
         if not len(record):

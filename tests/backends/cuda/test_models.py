@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from examples import MODELS, digits, outputs, people, task, with_gaps
+from examples import MODELS, digits, outputs, people, task, torus, with_gaps
 
 import boltzkit
 from boltzkit import DBM, RBM, BoltzmannMachine
@@ -102,6 +102,16 @@ def test_whole_updates_replay_with_the_triton_kernels(monkeypatch):
 def test_every_rule_replays(monkeypatch, quick_kernels, model, X):
     captured = assert_graphs_change_nothing(monkeypatch, model.set_params(**BRIEF), X)
     assert captured >= {"_direction", "_step"}
+
+
+def test_a_sparse_graph_replays_and_sweeps_as_on_the_cpu(monkeypatch, quick_kernels):
+    mask, X = torus(16).toarray(), np.random.default_rng(0).random((20, 256)) < 0.5
+    model = BoltzmannMachine(mask=mask, **BRIEF)
+    assert assert_graphs_change_nothing(monkeypatch, model, X) >= {"_direction", "_step"}
+    assert model.coupling_errors(X).shape == mask.shape
+    assert model.sample(2, n_sweeps=1).shape == (2, 256)
+    on_gpu = model.gibbs(X, 2, random_state=0)
+    assert np.mean(on_gpu == model.to("cpu").gibbs(X, 2, random_state=0)) > 0.999
 
 
 def test_jumps_replay(monkeypatch, quick_kernels):

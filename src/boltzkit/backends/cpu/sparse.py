@@ -72,6 +72,13 @@ def _field(job: Job, states: Array, unit: int) -> Floats:
     return field
 
 
+@inline
+def _add_lanes(values: Floats, lanes: Array, totals: Array, column: int) -> None:
+    store(lanes, _SPARE, LANES, values)
+    for lane in range(LANES):
+        totals[lane, column] += lanes[_SPARE + lane]
+
+
 @routine
 def _sum_log_densities(job: Job, states: Array, lanes: Array, totals: Array) -> None:
     n_units, n_components = len(job.bias), len(job.hot_offsets)
@@ -79,17 +86,22 @@ def _sum_log_densities(job: Job, states: Array, lanes: Array, totals: Array) -> 
         for lane in range(LANES):
             totals[lane, k] = job.hot_offsets[k] if k < n_components else 0
     for lead in range(0, n_units, _UNITS_AT_ONCE):
-        for k in range(n_components + 1):
-            total = splat(0)
-            for unit in range(lead, min(lead + _UNITS_AT_ONCE, n_units)):
-                if k < n_components:
-                    field = splat(job.hot_fields[k, unit])
-                else:
-                    field = 0.5 * (_field(job, states, unit) + job.bias[unit])
-                total = total + field * load(states, unit * LANES, LANES)
-            store(lanes, _SPARE, LANES, total)
-            for lane in range(LANES):
-                totals[lane, k] += lanes[_SPARE + lane]
+        end, joint = min(lead + _UNITS_AT_ONCE, n_units), splat(0)
+        for unit in range(lead, end):
+            field = 0.5 * (_field(job, states, unit) + job.bias[unit])
+            joint = joint + field * load(states, unit * LANES, LANES)
+        _add_lanes(joint, lanes, totals, n_components)
+        for k in range(0, n_components, 4):  # One sum alone would wait on each addition.
+            last, hot = n_components - 1, job.hot_fields
+            rows = hot[k], hot[min(k + 1, last)], hot[min(k + 2, last)], hot[min(k + 3, last)]
+            a = b = c = d = splat(0)
+            for at in range(np.uint64(lead), np.uint64(end)):
+                x = load(states, at * np.uint64(LANES), LANES)
+                a, b = a + rows[0][at] * x, b + rows[1][at] * x
+                c, d = c + rows[2][at] * x, d + rows[3][at] * x
+            sums = a, b, c, d
+            for i in range(min(4, n_components - k)):
+                _add_lanes(sums[i], lanes, totals, k + i)
 
 
 @routine
