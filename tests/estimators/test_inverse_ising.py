@@ -111,6 +111,7 @@ def test_the_planted_edges_are_selected(law):
         (lambda x: x.fit(["AC", "CD", "DA"]), "two values"),
         (lambda x: x.set_params(optimizer="newton", rule="pcd").fit(np.eye(3)), "rule='exact'"),
         (lambda x: x.fit(np.eye(3)).set_params(optimizer="newton").partial_fit(np.eye(3)), "fit"),
+        (lambda x: x.set_params(rule="auto").fit(np.arange(99.0).reshape(-1, 3)), "two values"),
         (lambda x: x.partial_fit(np.eye(3)), "Call fit"),
         (lambda x: x.fit(np.eye(3, 5000)), "Give a mask"),
         (lambda x: x.fit(np.eye(3)).coupling_errors(np.full((1, 3), np.nan)), "1 have gaps"),

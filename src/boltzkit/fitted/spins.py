@@ -53,8 +53,8 @@ def _patterns(what: str, source: Source) -> Patterns:
     schema = source.rows.schema
     if not graphs.is_two_valued(schema.layer) or schema.has_fractions:
         raise ValueError(
-            f"{what} needs columns of two values, and some hold categories or probabilities. "
-            "Recode them as bits."
+            f"{what} needs columns of two values, and some hold categories, numbers or "
+            "probabilities. Recode them as bits."
         )
     if source.gaps_a_row is not None:
         raise ValueError(

@@ -42,6 +42,7 @@ def is_called_for(schema: Schema, parameters: Mapping[str, Any], is_only_way: bo
         parameters["mask"] is None and parameters["hidden"] in ("auto", "binary")
         and not parameters["l1"] and parameters["sampler"] in ("auto", "gibbs")
         and parameters.get("fit_bias", True) and not parameters.get("select_edges")
+        and parameters["optimizer"] != "newton"
         and not schema.has_own_types and not schema.has_fractions
     )  # fmt: skip
     if is_asked and is_only_way and not is_plain:
