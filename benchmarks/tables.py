@@ -152,7 +152,9 @@ def quality(options):
     kinds = {x: "categorical" if x in peers.labels_of(real) else "numerical" for x in real}
     report = QualityReport()
     report.real_correlation_threshold = report.real_association_threshold = 0  # every pair
-    report.generate(real, drawn, {"columns": {x: {"sdtype": y} for x, y in kinds.items()}}, False)
+    report.generate(
+        real, drawn, {"columns": {x: {"sdtype": y} for x, y in kinds.items()}}, verbose=False
+    )
     shape, trend = 100 * (1 - report.get_properties().Score)
     print(
         f"adult: shape {shape:.2f}%, trend {trend:.2f}%; fit {fitting:.0f} s, draw {sampling:.0f} s"

@@ -8,6 +8,7 @@ from ..models.table_machine import Basis, Doubt
 
 _PRIOR_ROWS, _LEAST_VARIANCE = 4, 1e-3  # of independent columns
 _LEAST_HIDDEN_VARIANCE = 0.05  # Hidden weights must stay within the kernels' range.
+_CHANCE = 30
 _N_ROUNDS = 16
 _FEWEST_ROWS, _MOST_ROWS = 600, 5000  # Fewer are repeated, which averages out their draws' noise.
 
@@ -54,9 +55,11 @@ def start(
     )
     known = (states >= 0).mean(0).clip(1 / len(states))[owners]
     spread[block] = _inverse_root(covariance[block], own) * (scales / np.sqrt(known))[leading]
+    # With many features for its rows, a covariance has narrow directions by chance alone.
+    noise = _CHANCE * (len(scales) / n_rows) ** 3
     whitening, for_hidden = (
         (_inverse_root(covariance, x) * scales).astype(np.float32)
-        for x in (ridge, _LEAST_HIDDEN_VARIANCE)
+        for x in (ridge + noise, _LEAST_HIDDEN_VARIANCE + noise)
     )
     return Start(basis, couplings, whitening, for_hidden, n_rows), Doubt(spread, n_rows)
 
