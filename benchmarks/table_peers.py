@@ -101,6 +101,7 @@ def adversarial_forest(frame, n):
     """arfpy with 10 trees. Its numbers are clipped to their range, and whole ones are rounded."""
     from arfpy.arf import arf
 
+    vars(np).setdefault("in1d", np.isin)  # arfpy uses this name, which NumPy has dropped.
     np.random.seed(0)  # noqa: NPY002 (arfpy has no other seed)
     with warnings.catch_warnings(action="ignore"):
         model = arf(as_categories(frame).reset_index(drop=True), num_trees=10, verbose=False)

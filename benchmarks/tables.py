@@ -62,7 +62,7 @@ def errors(filled, truth, hidden):
     return np.sqrt((scaled**2).mean()).mean(), wrong.mean() if wrong.size else np.nan
 
 
-def coverage(model, gappy, truth, hidden, n_draws=39):
+def coverage(model, gappy, truth, hidden, n_draws=19):
     """The share of hidden numbers within their 90% intervals, with ties broken at random."""
     names = truth.select_dtypes("number").columns
     cells, rng = hidden[names].to_numpy(bool), np.random.default_rng(0)
@@ -87,7 +87,7 @@ def impute(name, truth, seed):
         filled, seconds = timed(method, gappy)
         found[who] = *errors(filled, truth, hidden), seconds
     shown = "; ".join(f"{who} {a:.3f} / {b:.3f} ({c:.1f} s)" for who, (a, b, c) in found.items())
-    covered = coverage(imputer.model_, gappy[:600], truth[:600], hidden[:600])
+    covered = coverage(imputer.model_, gappy[:300], truth[:300], hidden[:300])
     print(f"{name}: {shown}; covered {covered:.3f}", flush=True)
     return pd.DataFrame(found, ["error", "wrong", "seconds"]).T
 
