@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 import torch
+from Bio.PDB import PDBParser
 from common import arguments
 
 import boltzkit
-from boltzkit.io.data_files.structures import read_distances
 from boltzkit.tables.alphabets import PROTEIN
 
 FILES = {
@@ -62,9 +62,11 @@ def contenders(options, name):
 
 def known_contacts(options, name):
     folder = options.data / "proteins"
-    if name == "1atzA":  # No sequence of the file is the structure's, so a close one places it.
-        X = family(options, name)
-        return read_distances(folder / "1atzA.pdb.gz", min(X, key=lambda x: x.count("-")), True) < 8
+    if name == "1atzA":
+        with gzip.open(folder / "1atzA.pdb.gz", "rt") as file:
+            residues = PDBParser(QUIET=True).get_structure(name, file).get_residues()
+        atoms = [x["CB" if "CB" in x else "CA"] for x in residues]
+        return np.array([[one - other < 8 for one in atoms] for other in atoms])
     if name == "Kunitz":
         known = scipy.io.loadmat(folder / "contact_map14_extended.mat")["cm"] > 0
     else:

@@ -192,6 +192,8 @@ def test_a_report_shows_the_contacts_of_a_structure(potts, tmp_path):
     assert effects[AMINO_ACIDS.index("W"), 3] == pytest.approx(potts.score_mutants(["E28W"])[0])
     plots.write_report(potts, tmp_path / "report.html", structure=structure)
     assert "structure&#x27;s contacts" in (tmp_path / "report.html").read_text()
+    with pytest.warns(UserWarning, match="misplaced"):
+        read_distances(structure, "SCEREYAH", True)
     with pytest.raises(ValueError, match="resembles"):
         read_distances(structure, "WWWWWWWW", True)
 

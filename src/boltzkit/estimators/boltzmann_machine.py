@@ -270,7 +270,7 @@ class BoltzmannMachine(Undirected):
         began_so = any("ascent.weights" in states[0] for states in run.journal.states.values())
         if began_so or self.n_hidden or not families.suits(schema, chosen):
             return super()._train(source, run, inputs)
-        machine = self._untrained(schema, source.means, run.seed)
+        machine = self._starter(source, run.seed)()
         found = families.fit_potts("Training", machine, chosen, source, run, run.seed)
         return run.result(source, self._body(*found), [found[1]])
 

@@ -121,12 +121,13 @@ def mutation_map(model: Any, wild_type: str | None = None) -> Figure:
     old, new = (np.array([residues.index(name[i]) for name in names], int) for i in (0, -1))
     effects = np.full((len(residues), len(site_of)), np.nan)
     effects[old, sites], effects[new, sites] = 0, model.score_mutants(names, wild_type)
-    reach, width = float(np.abs(np.nan_to_num(effects)).max()) or 1, 2 * _SITES_A_ROW
-    figure, axes = panels(-(-len(site_of) // width), 1, (11, 1 + 0.11 * len(residues)))
+    n_rows = -(-len(site_of) // (2 * _SITES_A_ROW))
+    reach, width = float(np.abs(np.nan_to_num(effects)).max()) or 1, -(-len(site_of) // n_rows)
+    figure, axes = panels(n_rows, 1, (11, 1 + 0.11 * len(residues)))
     for row, one in enumerate(axes):
         image = one.imshow(effects, cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto")
         one.plot(sites, old, "k.", markersize=2)
-        one.set_xlim(row * width - 0.5, row * width + min(width, len(site_of)) - 0.5)
+        one.set_xlim(row * width - 0.5, (row + 1) * width - 0.5)
         one.set_yticks(range(len(residues)), map(literal, residues), fontsize="x-small")
     figure.colorbar(image, ax=axes, label="nats")
     axes[-1].set_xlabel("site")

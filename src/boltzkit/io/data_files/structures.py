@@ -2,16 +2,20 @@
 
 import io
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ...tables.alphabets import DNA, PROTEIN
 from . import streams
 
-_LEAST_IDENTITY, _LEAST_COVER = 0.25, 0.25  # of the aligned residues, and of the sites
-_NUCLEOTIDES = {x: x[-1].replace("T", "U") for x in ("A", "C", "G", "U", "DA", "DC", "DG", "DT")}
+_LEAST_COVER = 0.25  # of the sites
+_SURE_IDENTITY = 0.5
+_LEAST_SCORE = 0.4  # for each aligned pair, in BLAST's units
+_NUCLEOTIDES = {x: x[-1].replace("U", "T") for x in ("A", "C", "G", "U", "DA", "DC", "DG", "DT")}
 
 
 def _chains(path: Path, is_protein: bool) -> list[list[tuple[str, Any]]]:
@@ -21,11 +25,15 @@ def _chains(path: Path, is_protein: bool) -> list[list[tuple[str, Any]]]:
     from Bio.PDB.PDBParser import PDBParser
 
     is_cif = streams.content_name(path).lower().endswith("cif")
-    text = io.StringIO(streams.read_bytes(path).decode(errors="replace"))
+    text = io.StringIO(streams.read_bytes(path).decode("utf-8-sig", "replace"))
     parser: Any = MMCIFParser if is_cif else PDBParser
     with streams.parsing("mmCIF" if is_cif else "PDB"):
         models = list(parser(QUIET=True).get_structure("", text))
-    letters = protein_letters_3to1_extended if is_protein else _NUCLEOTIDES
+    letters = _NUCLEOTIDES
+    if is_protein:
+        letters = {
+            name: x for name, x in protein_letters_3to1_extended.items() if x in PROTEIN.letters
+        }
     chains = (
         [(letters[x.resname.strip()], x) for x in chain if x.resname.strip() in letters]
         for chain in (models[0] if models else ())
@@ -48,10 +56,13 @@ def read_distances(path: str | os.PathLike[str], sequence: str, is_protein: bool
     from Bio.Align import PairwiseAligner
 
     sites = np.flatnonzero([letter.isalpha() for letter in sequence])
-    letters = "".join(sequence[site] for site in sites)
-    letters = letters if is_protein else letters.replace("T", "U")
+    letters = "".join(sequence[site] for site in sites).translate(
+        {} if is_protein else DNA.spelling
+    )
+    known = PROTEIN.letters if is_protein else "ACGT"
+    letters = "".join(x if x in known else "X" if is_protein else "N" for x in letters)
     aligner: Any = PairwiseAligner
-    aligner = aligner(match_score=2, mismatch_score=-1, open_gap_score=-4, extend_gap_score=-0.5)
+    aligner = aligner("blastp" if is_protein else "blastn")
     aligner.end_gap_score = 0
     found = [
         (aligner.align(letters, "".join(letter for letter, _ in chain))[0], chain)
@@ -59,11 +70,18 @@ def read_distances(path: str | os.PathLike[str], sequence: str, is_protein: bool
     ]
     alignment, chain = max(found, key=lambda x: x[0].score, default=(None, []))
     pairs = [] if alignment is None else [x for x in alignment.indices.T if x.min() >= 0]
-    n_alike = sum(letters[own] == chain[other][0] for own, other in pairs)
-    if len(pairs) <= _LEAST_COVER * len(letters) or n_alike < _LEAST_IDENTITY * len(pairs):
+    is_covered = len(pairs) > _LEAST_COVER * len(letters)
+    if alignment is None or not is_covered or alignment.score < _LEAST_SCORE * len(pairs):
         raise ValueError(
             f"No chain of {path} resembles the focus sequence. Give a .pdb or .cif file of it, or "
             "fit with the structure's sequence as the focus."
+        )
+    identity = np.mean([letters[own] == chain[other][0] for own, other in pairs])
+    if identity < _SURE_IDENTITY:
+        warnings.warn(
+            f"The best chain of {path} is only {identity:.0%} identical to the focus, so some "
+            "contacts may be misplaced. Add its sequence to the alignment, as the focus.",
+            stacklevel=2,
         )
     distances = np.full((len(sequence), len(sequence)), np.nan)
     atoms = [(sites[own], x) for own, other in pairs for x in _points(chain[other][1], is_protein)]
