@@ -291,3 +291,11 @@ def test_two_gpus_train_over_nccl(tmp_path):
     command = *launcher, "--master-addr", "127.0.0.1", "-m", "boltzkit", *fit
     subprocess.run(command, cwd=tmp_path, env=loopback, check=True, timeout=300)
     assert boltzkit.load(tmp_path / "model").score(X[1400:]) > -20
+
+
+def test_a_family_trains_as_on_the_cpu():
+    letters = np.random.default_rng(0).choice(list("-ACGU?"), (60, 6), p=[0.19] * 5 + [0.05])
+    rows = ["".join(row) for row in letters]
+    model = BoltzmannMachine(rule="pseudo_likelihood", n_updates=3, random_state=0)
+    on_gpu, on_cpu = (model.set_params(device=x).fit(rows).couplings_ for x in ("cuda", "cpu"))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=5e-3)
