@@ -26,12 +26,14 @@ _SCREENING, _WEIGHING = (8, 64), (16, 512)  # chains for each component, and ste
 # Known cells can raise a mode by many nats, so a light one is kept if its mass is known closely.
 _LIGHT, _NEGLIGIBLE = math.log(1e-3), -30.0
 _MISSED, _FAR = 3, 10  # nats by which the mixture must slight a mode's states, beyond their spread
+_CLEAR = 2.5  # standard errors, below which a component's share is left as it is
 _EVEN_WEIGHTS = 0.25  # a variance of log-weights at which a component's mass is known closely
 
 
 class Pilot(NamedTuple):
     """Chains that were annealed from each component of a mixture, as [component, chain]."""
 
+    mixture: Mixture
     chains: Chains
     log_weights: Tensor
 
@@ -40,21 +42,31 @@ class Pilot(NamedTuple):
         starts = torch.eye(len(mixture)).to(machine.bias).repeat_interleave(each, 0).log()
         counters = random.streams(random.derive(seed, "pilot"), len(starts), device=machine.device)
         chains = Chains(mixture.draw(starts, counters), counters)
-        return cls(chains, anneal(machine, mixture, chains, n_steps).view(-1, each))
+        return cls(mixture, chains, anneal(machine, mixture, chains, n_steps).view(-1, each))
+
+    @property
+    def memberships(self) -> Tensor:
+        """The log probability of each component at each chain's end, as [chain, component]."""
+        return self.mixture.log_joint(self.chains.states).double().log_softmax(1)
 
     def corrections(self, components: slice = slice(None)) -> Tensor:
-        """The log of the machine's mass behind each component over its share, up to a constant.
+        """The log of the machine's mass in each component over what ends there, up to a constant.
 
-        The figures are shrunk by their noise (empirical Bayes): the raw weights of a large machine
+        Chains count where they end: those that change components on the way mend the shares
+        themselves. Each figure is shrunk by its noise, since the raw weights of a large machine
         would put every sample in one component.
         """
         log_weights = self.log_weights[components]
-        measured, spread = log_weights.logsumexp(1), log_weights.var(1).median()
+        ends = self.memberships.unflatten(0, self.log_weights.shape)[components, :, components]
+        ends = (ends + self.mixture.log_shares[components, None, None]).flatten(0, 1).log_softmax(0)
+        weighted = ends + log_weights.view(-1, 1)
+        measured, spread = weighted.logsumexp(0), log_weights.var(1).median()
+        measured = measured - measured.median()
         # The log of a mean of log-normal weights is never noisier than the log of one of them.
-        noise = torch.minimum(spread.expm1() / log_weights.shape[1], spread)
-        variance = measured.var(correction=len(measured) > 1).clamp(min=1e-12)
-        trust = (1 - 2 * noise / variance).clamp(min=0)
-        return (trust * (measured - measured.mean())).float()
+        noise = torch.minimum(spread.expm1() * (2 * ends).exp().sum(0), spread)
+        noise += (weighted.softmax(0) - ends.exp()).square().sum(0)  # One chain may carry it all.
+        trust = (1 - _CLEAR**2 * noise / measured.square().clamp(min=1e-12)).clamp(min=0)
+        return (trust * measured).float()
 
 
 class Landscape(NamedTuple):
@@ -113,15 +125,14 @@ def _stay(trial: Mixture, ends: Tensor) -> Tensor:
     return (own - logits[..., :-n_modes].logsumexp(2)).median(1).values > 0
 
 
-def _masses(trial: Mixture, pilot: Pilot, n_base: int) -> Tensor:
+def _masses(pilot: Pilot, n_base: int) -> Tensor:
     """The log share of the mass behind each component. Those from `n_base` on are found modes.
 
     A chain that leaves its mode has weighed the data's bulk, and counts for that. Else the mode
     would start far too many samples, most of which would stay in it.
     """
-    log_masses = pilot.log_weights + trial.log_shares[:, None]
-    logits = trial.log_joint(pilot.chains.states).log_softmax(1)
-    has_left = (logits[:, n_base:].logsumexp(1) < _LIGHT).view_as(log_masses)
+    log_masses = pilot.log_weights + pilot.mixture.log_shares[:, None]
+    has_left = (pilot.memberships[:, n_base:].logsumexp(1) < _LIGHT).view_as(log_masses)
     has_left[:n_base] = False
     masses = log_masses.masked_fill(has_left, -math.inf).logsumexp(1)
     masses[:n_base] = masses[:n_base].logaddexp(
@@ -151,7 +162,7 @@ def survey(machine: Machine, base: Mixture, seed: int) -> Landscape:
     # A short run finds all of a narrow mode's mass and too little of a broad one's.
     trial = with_modes(machine, base, fields[kept])
     pilot = Pilot.run(machine, trial, *_WEIGHING, random.derive(seed, "weighing"))
-    masses = _masses(trial, pilot, n_base)
+    masses = _masses(pilot, n_base)
     within = (base.log_shares + pilot.corrections(slice(n_base))).log_softmax(0)
     shares = torch.cat([masses[:n_base].logsumexp(0) + within, masses[n_base:]])
     left_out = found.bounds[_MOST_MODES:].logsumexp(0) - found.bounds.logsumexp(0)
