@@ -84,6 +84,10 @@ def _draw(
     return states[:, machine.span(0)]
 
 
+def _shifted(mixture: Mixture, changes: Tensor) -> Mixture:
+    return replace(mixture, log_shares=(mixture.log_shares + changes).log_softmax(0))
+
+
 def _by_chains(machine: Machine, landscape: Landscape, n_sweeps: int) -> tuple[Draw, bool]:
     """The least work that a pilot finds to be enough; or else the most, and False."""
     rough = landscape.mixture
@@ -92,16 +96,19 @@ def _by_chains(machine: Machine, landscape: Landscape, n_sweeps: int) -> tuple[D
         total = factor * n_sweeps
         pilot = Pilot.run(machine, rough, each, total - total // 2, factor)
         # A chain keeps to the mode where it starts, so the starting shares must be the machine's.
-        corrections = pilot.corrections()
-        mixture = replace(rough, log_shares=(rough.log_shares + corrections).log_softmax(0))
+        corrections = pilot.evening()
+        mixture = _shifted(rough, corrections)
         shares = mixture.log_shares.double().softmax(0).repeat_interleave(each) / each
         log_weights = (pilot.log_weights - corrections[:, None]).flatten()
         log_weights = log_weights - shares @ log_weights
         variance, is_in_doubt = float(shares @ log_weights.square()), False
         if variance > _EVEN:
+            by_ends = _shifted(rough, pilot.corrections())
             found = _after_sweeps(machine, mixture, pilot.chains, shares, log_weights, total // 2)
             remembers, is_biased = found
             is_in_doubt = remembers and (is_biased or machine.weights.numel() <= _CHEAP_WEIGHTS)
+            # Uneven weights that go unused cannot mend what chains do on the way.
+            mixture = mixture if is_in_doubt else by_ends
         draw = partial(_draw, machine, mixture, total, _N_RUNS if is_in_doubt else 1)
         if not is_in_doubt or variance <= _CHOOSABLE:
             return draw, landscape.is_complete

@@ -30,6 +30,11 @@ _CLEAR = 2.5  # standard errors, below which a component's share is left as it i
 _EVEN_WEIGHTS = 0.25  # a variance of log-weights at which a component's mass is known closely
 
 
+def _noise_of_log_mean(spread: Tensor, inverse_count: Tensor | float) -> Tensor:
+    """The log of a mean of log-normal weights is never noisier than the log of one of them."""
+    return torch.minimum(spread.expm1() * inverse_count, spread)
+
+
 class Pilot(NamedTuple):
     """Chains that were annealed from each component of a mixture, as [component, chain]."""
 
@@ -49,6 +54,17 @@ class Pilot(NamedTuple):
         """The log probability of each component at each chain's end, as [chain, component]."""
         return self.mixture.log_joint(self.chains.states).double().log_softmax(1)
 
+    def evening(self) -> Tensor:
+        """Return the change of each log share that makes the chains' weights most even.
+
+        It is the log of the mass behind each start, shrunk by its noise (empirical Bayes).
+        """
+        measured, spread = self.log_weights.logsumexp(1), self.log_weights.var(1).median()
+        noise = _noise_of_log_mean(spread, 1 / self.log_weights.shape[1])
+        variance = measured.var(correction=len(measured) > 1).clamp(min=1e-12)
+        trust = (1 - 2 * noise / variance).clamp(min=0)
+        return (trust * (measured - measured.mean())).float()
+
     def corrections(self, components: slice = slice(None)) -> Tensor:
         """The log of the machine's mass in each component over what ends there, up to a constant.
 
@@ -62,8 +78,7 @@ class Pilot(NamedTuple):
         weighted = ends + log_weights.view(-1, 1)
         measured, spread = weighted.logsumexp(0), log_weights.var(1).median()
         measured = measured - measured.median()
-        # The log of a mean of log-normal weights is never noisier than the log of one of them.
-        noise = torch.minimum(spread.expm1() * (2 * ends).exp().sum(0), spread)
+        noise = _noise_of_log_mean(spread, (2 * ends).exp().sum(0))
         noise += (weighted.softmax(0) - ends.exp()).square().sum(0)  # One chain may carry it all.
         trust = (1 - _CLEAR**2 * noise / measured.square().clamp(min=1e-12)).clamp(min=0)
         return (trust * measured).float()
