@@ -100,6 +100,7 @@ class Run:
         reports = ranks.gather((bool(self._signals), time.monotonic() >= self._due))
         interrupted, late = map(any, zip(*reports, strict=True))
         if interrupted or late or done == stage.n_updates or stage.should_stop():
+            self.journal.states.pop(stage.name, None)  # A large model has no room for two copies.
             state = {name: tensor.cpu().clone() for name, tensor in stage.learner.state().items()}
             self.journal.done[stage.name] = done
             self.journal.states[stage.name] = ranks.gather(state)
