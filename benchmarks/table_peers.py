@@ -95,19 +95,3 @@ def copula(frame, n):
     ranks = (u * len(frame)).astype(int).clip(max=len(frame) - 1).T
     drawn = {name: x[own] for (name, x), own in zip(ordered.items(), ranks, strict=True)}
     return pd.DataFrame(drawn).astype(frame.dtypes)
-
-
-def adversarial_forest(frame, n):
-    """arfpy with 10 trees. Its numbers are clipped to their range, and whole ones are rounded."""
-    from arfpy.arf import arf
-
-    vars(np).setdefault("in1d", np.isin)  # arfpy uses this name, which NumPy has dropped.
-    np.random.seed(0)  # noqa: NPY002 (arfpy has no other seed)
-    with warnings.catch_warnings(action="ignore"):
-        model = arf(as_categories(frame).reset_index(drop=True), num_trees=10, verbose=False)
-        model.forde()
-        drawn = model.forge(n)
-    for name, cells in frame.select_dtypes("number").items():
-        decimals = next((k for k in range(7) if (cells.round(k) == cells).all()), 12)
-        drawn[name] = drawn[name].astype(float).clip(cells.min(), cells.max()).round(decimals)
-    return drawn.astype(frame.dtypes)

@@ -1,6 +1,6 @@
 """Filling gaps in tables, and drawing their rows, beside other programs. Times are CPU seconds.
 
-miceforest, arfpy and SDMetrics are used where they are installed.
+miceforest is used where it is installed, and `quality` needs SDMetrics.
 """
 
 import time
@@ -133,7 +133,6 @@ def synthetic(options):
             "boltzkit": lambda x, n: machine(options).fit(x).sample(n),
             "copula": peers.copula,
         }
-        methods |= {"arfpy": peers.adversarial_forest} if find_spec("arfpy") else {}
         shown = []
         for who, method in methods.items():
             drawn, seconds = timed(method, train, len(rest))
