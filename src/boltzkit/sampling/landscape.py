@@ -23,6 +23,8 @@ from .gibbs import Chains
 
 _MOST_MODES = 48
 _SCREENING, _WEIGHING = (8, 64), (16, 512)  # chains for each component, and steps
+# A large machine's weights are so uneven that twice the chains would tell little more.
+_SPARING_WEIGHING, _MANY_WEIGHTS = (8, 512), 2**18
 # Known cells can raise a mode by many nats, so a light one is kept if its mass is known closely.
 _LIGHT, _NEGLIGIBLE = math.log(1e-3), -30.0
 _MISSED, _FAR = 3, 10  # nats by which the mixture must slight a mode's states, beyond their spread
@@ -176,7 +178,8 @@ def survey(machine: Machine, base: Mixture, seed: int) -> Landscape:
 
     # A short run finds all of a narrow mode's mass and too little of a broad one's.
     trial = with_modes(machine, base, fields[kept])
-    pilot = Pilot.run(machine, trial, *_WEIGHING, random.derive(seed, "weighing"))
+    weighing = _WEIGHING if machine.weights.numel() < _MANY_WEIGHTS else _SPARING_WEIGHING
+    pilot = Pilot.run(machine, trial, *weighing, random.derive(seed, "weighing"))
     masses = _masses(pilot, n_base)
     within = (base.log_shares + pilot.corrections(slice(n_base))).log_softmax(0)
     shares = torch.cat([masses[:n_base].logsumexp(0) + within, masses[n_base:]])
