@@ -22,7 +22,8 @@ def _on_a_circle(i: np.ndarray, j: np.ndarray, sizes: np.ndarray, n_units: int) 
     # One more node, weakly tied to every unit, joins the graph's parts.
     ends = np.append(i, np.arange(n_units)), np.append(j, np.full(n_units, n_units))
     lengths = np.append(1 / (1 + sizes), np.full(n_units, 2))
-    tree = minimum_spanning_tree(sparse.csr_array((lengths, ends), (n_units + 1,) * 2))
+    indices = np.array(ends, np.int32)  # SciPy 1.16 takes no wider ones here.
+    tree = minimum_spanning_tree(sparse.csr_array((lengths, tuple(indices)), (n_units + 1,) * 2))
     order = depth_first_order(tree, n_units, directed=False)[0][1:]
     angles = 2 * np.pi * np.argsort(order) / n_units
     return np.column_stack([np.cos(angles), np.sin(angles)])
