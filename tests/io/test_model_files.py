@@ -24,7 +24,7 @@ from boltzkit.estimators import run
 from boltzkit.estimators.run import Run
 from boltzkit.learning import loop
 
-FORMAT_1, FORMAT_2 = (Path(__file__).parents[1] / f"format_{n}" for n in (1, 2))
+FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parents[1] / f"format_{n}" for n in (1, 2, 3))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -46,7 +46,7 @@ def test_a_loaded_model_is_the_same_model(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda x: x.name)
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2, FORMAT_3], ids=lambda x: x.name)
 def test_older_formats_still_open(folder, name, tmp_path):
     """These files are never written again: they stand for the ones that users have."""
     rows = pd.read_json(FORMAT_1 / "rows.json")
