@@ -103,12 +103,11 @@ def _by_chains(machine: Machine, landscape: Landscape, n_sweeps: int) -> tuple[D
         log_weights = log_weights - shares @ log_weights
         variance, is_in_doubt = float(shares @ log_weights.square()), False
         if variance > _EVEN:
-            by_ends = _shifted(rough, pilot.corrections())
             found = _after_sweeps(machine, mixture, pilot.chains, shares, log_weights, total // 2)
             remembers, is_biased = found
             is_in_doubt = remembers and (is_biased or machine.weights.numel() <= _CHEAP_WEIGHTS)
-            # Uneven weights that go unused cannot mend what chains do on the way.
-            mixture = mixture if is_in_doubt else by_ends
+            if not is_in_doubt:  # Weights that go unused cannot mend what chains do on the way.
+                mixture = _shifted(rough, pilot.corrections())
         draw = partial(_draw, machine, mixture, total, _N_RUNS if is_in_doubt else 1)
         if not is_in_doubt or variance <= _CHOOSABLE:
             return draw, landscape.is_complete
