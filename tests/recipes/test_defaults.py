@@ -88,6 +88,7 @@ def test_units_of_measurement_do_not_matter():
     model = RBM(random_state=0).fit(rows)
     assert model.score(rows) == pytest.approx(scores[0], abs=0.2)
     assert (model.sample(200)[:, 3] == 2.5).all()
+    assert model.log_likelihood(rows).kind == "annealed"  # The constant adds no noise to bound.
 
 
 @pytest.mark.parametrize("optimizer", ["auto", "sgd", "adam"])

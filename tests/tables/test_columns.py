@@ -130,7 +130,7 @@ def test_samples_do_not_pile_up_on_the_ends_of_a_range():
 
 def test_types_of_numbers():
     table = pd.DataFrame({"bit": [0, 1, 1], "spin": [-1, 1, 1], "dose": [5, 10, 5], "one": 1})
-    kinds = ["binary", "spin", "gaussian", "gaussian"]
+    kinds = ["binary", "spin", "gaussian", "categorical"]
     assert [*RBM(**QUICK).fit(table).column_types_.values()] == kinds
     assert BoltzmannMachine(n_updates=1).fit(table).column_types_["dose"] == "binary"
     assert set(RBM(**QUICK).fit(table[["spin", "one"]]).column_types_.values()) == {"spin"}

@@ -72,13 +72,13 @@ def weighted_rows(inputs: Inputs, seed: int, *purpose: int) -> tuple[Table, RowO
 
 def source_of(
     estimator: "Estimator", inputs: Inputs, seed: int, schema: Schema | None = None,
-    is_first_chunk: bool = False, finds_families: bool = True,
+    is_first_chunk: bool = False, has_new_rules: bool = True,
 ) -> Source:  # fmt: skip
     """The training rows, under this schema or else under one that is found from them."""
     table, order = weighted_rows(inputs, seed)
     found = survey_table(table)
     if schema is None:
-        hints = Hints(estimator.visible, is_first_chunk, estimator._TAKES_AMOUNTS, finds_families)
+        hints = Hints(estimator.visible, is_first_chunk, estimator._TAKES_AMOUNTS, has_new_rules)
         schema = infer_schema(inputs.X, table, found, hints, order)
     is_complete = found is not None and not found.has_gaps
     rows = Rows(schema, schema.learnable(table), is_complete=is_complete)
@@ -162,7 +162,7 @@ def _start(
             seed, fingerprint(source, inputs) if is_compared else "", ranks.count()
         )
     journal = unfinished.journal
-    source = source_of(estimator, inputs, journal.seed, unfinished.schema, finds_families=False)
+    source = source_of(estimator, inputs, journal.seed, unfinished.schema, has_new_rules=False)
     _check_same_data(journal.fingerprint, fingerprint(source, inputs))
     if journal.n_ranks != ranks.count():
         raise ValueError(

@@ -56,7 +56,11 @@ class Hints(NamedTuple):
     visible: Visible = "auto"
     is_first_chunk: bool = False  # More rows will come, through `partial_fit`.
     takes_amounts: bool = True  # The model has Gaussian units. If not, numbers are ordered.
-    finds_families: bool = True  # Checkpoints of formats 1 and 2 rely on types found without.
+    # Checkpoints of formats 1 and 2 had no rules for families and constants, and rely on that.
+    has_new_rules: bool = True
+
+    def types_of(self, values: Values) -> list[str]:
+        return types_of(values, self.is_first_chunk, self.takes_amounts and self.has_new_rules)
 
 
 def plain(value: Any) -> Label:
@@ -212,7 +216,7 @@ def of_frame(frame: pd.DataFrame, hints: Hints) -> list[Column]:
         # Named columns of fractions are a table of shares. Bare ones are what an array would be.
         is_bare = names == list(range(len(names))) and all(y or x.reason for x, y in looks)
         fractions = is_bare and values.are_probabilities
-        for i, kind in zip(numeric, types_of(values, hints.is_first_chunk), strict=True):
+        for i, kind in zip(numeric, hints.types_of(values), strict=True):
             natural[i] = "binary" if fractions else kind
     columns = _typed(seen, natural, fractions, hints)
     for column, look, series in zip(columns, seen, cells, strict=True):
@@ -274,11 +278,12 @@ def of_matrix(matrix: Table, found: Survey, hints: Hints) -> list[Column]:
     else:
         values = Values.of_row_chunks(dense(matrix[span]) for span in spans(*matrix.shape))
         fractions, is_empty = values.are_probabilities, np.isnan(values.low).tolist()
-        natural = ["binary"] * n_columns if fractions else types_of(values, hints.is_first_chunk)
+        natural = ["binary"] * n_columns if fractions else hints.types_of(values)
     labelled = [
         i
         for i, (kind, usual) in enumerate(zip(stated, natural, strict=True))
         if (kind in DISCRETE_TYPES and kind != usual)
+        or (kind in ("auto", "categorical") and usual == "categorical")
         or (kind == "auto" and usual == "gaussian" and not hints.takes_amounts)
     ]
     distinct, seen = _distinct_by_column(matrix, labelled), []

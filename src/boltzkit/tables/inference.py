@@ -35,7 +35,7 @@ def _of_letters(X: Any, letters: np.ndarray, hints: Hints) -> Schema:
     if isinstance(X, Alignment):
         return Schema.of_sequences(X.alphabet, X.sites, hints)
     counts, n_sites = alphabets.letter_counts(letters), letters.shape[1]
-    alphabet = alphabets.of_strings(counts) if hints.finds_families else None
+    alphabet = alphabets.of_strings(counts) if hints.has_new_rules else None
     columns = typed.of_letters(alphabet.letters if alphabet else "".join(counts), n_sites, hints)
     container = "sequences" if holds_sequences(X) else "array"
     return Schema(container, columns, np.arange(n_sites), None, alphabet)
@@ -56,7 +56,7 @@ def infer_schema(
     """The schema of the training data `X`, whose rows are `table` and whose survey is `found`."""
     if is_letters(table):
         return _of_letters(X, table, hints)
-    may_be_coded = hints.visible == "auto" and hints.finds_families
+    may_be_coded = hints.visible == "auto" and hints.has_new_rules
     if is_coded := may_be_coded and is_coded_alignment(table, found, order):
         hints = hints._replace(visible="categorical")
     container = "frame" if isinstance(table, pd.DataFrame) else "array"

@@ -47,10 +47,12 @@ class Values(NamedTuple):
         return bool(low >= 0 and LEAST_TOP_PROBABILITY <= high <= 1 and not self.only_bits.all())
 
 
-def types_of(values: Values, is_first_chunk: bool) -> list[str]:
+def types_of(values: Values, is_first_chunk: bool, fixes_constants: bool) -> list[str]:
     """A type for each column. One that does not vary follows the others.
 
-    Beside amounts, the first chunk of a stream cannot show that a column will stay within 0 and 1.
+    Beside amounts, `fixes_constants` gives such a column a single state instead, since a Gaussian
+    unit would have only noise to learn. The first chunk of a stream cannot show that a column will
+    stay as it is, or within 0 and 1.
     """
     is_amount = ~(values.only_bits | values.only_spins)
     varies = values.low < values.high
@@ -60,4 +62,7 @@ def types_of(values: Values, is_first_chunk: bool) -> list[str]:
     is_spin = values.only_spins & (~values.only_bits | (has_spins and not has_bits))
     if has_amounts:
         is_amount = is_amount | ~varies | is_first_chunk
-    return list(np.select([is_amount, is_spin], ["gaussian", "spin"], "binary").tolist())
+    fixes_constants &= bool(has_amounts and varies.any()) and not is_first_chunk
+    is_fixed = (values.low == values.high) & fixes_constants
+    kinds = np.select([is_fixed, is_amount, is_spin], ["categorical", "gaussian", "spin"], "binary")
+    return list(kinds.tolist())
