@@ -214,10 +214,10 @@ def test_deep_machine(sizes, monkeypatch):
     assert law.p_value(model.sample(5000, random_state=0)) > FALSE_ALARM
     monkeypatch.setattr(conditional, "_MOST_COMPLETIONS", 1)
     monkeypatch.setattr(marginal, "_MOST_HIDDEN_STATES", 1)
-    assert model.log_likelihood(rows).kind == "bound"
-    slack = wanted - model.score_samples(rows)
-    assert slack.min() > -1e-6
-    assert slack.mean() < 0.5
+    estimate = model.log_likelihood(rows)
+    assert estimate.kind == "bound"
+    assert abs(estimate.value - wanted.mean()) < 4 * estimate.stderr
+    assert np.abs(wanted - model.score_samples(rows)).mean() < 0.05
 
 
 def belief_net_law(model, rows, label=None):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from examples import digits
+from sklearn.base import clone
 
 import boltzkit
 from boltzkit import DBM, RBM
@@ -29,9 +30,26 @@ def test_a_given_size_and_a_short_run_keep_every_unit(choice):
     assert RBM(**SPARSE | choice).fit(BITS).hidden_sizes_ == [64]
 
 
-def test_a_deep_round_trip_gives_rows_back():
+@pytest.mark.parametrize("hidden", ["binary", "spin"])
+def test_a_given_size_is_put_to_use_at_little_cost(hidden, monkeypatch):
+    model = RBM(64, hidden=hidden, n_updates=800, **SPARSE)
+    revived = clone(model).fit(BITS)
+    monkeypatch.setattr(heuristics, "active", heuristics.Heuristics(revival=False))
+    assert (model.fit(BITS).transform(BITS).std(0) > 0.04).mean() < 0.5
+    assert (revived.transform(BITS).std(0) > 0.04).all()
+    assert revived.score(BITS) > model.score(BITS) - 0.05
+
+
+def test_an_overwhelming_penalty_has_its_way():
+    model = RBM(8, n_updates=400, **SPARSE | {"l2": 5.0}).fit(BITS)
+    assert model.transform(BITS).std(0).max() < 0.01
+
+
+@pytest.mark.parametrize(("sizes", "most_left"), [((48, 24), 0.5), ((32, 24, 16), 0.8)])
+def test_a_deep_round_trip_gives_rows_back(sizes, most_left):
     X = digits()[0][:600]
-    model = DBM((48, 24), n_updates=400, n_sweeps=3, l2=1e-3, random_state=0).fit(X)
+    model = DBM(sizes, n_updates=400, n_sweeps=3, l2=1e-3, random_state=0).fit(X)
     decoded = model.inverse_transform(features := model.transform(X))
-    assert ((decoded - X) ** 2).mean() < 0.5 * X.var(0).mean()
+    assert (features.std(0) > 0.04).mean() > 0.8
+    assert ((decoded - X) ** 2).mean() < most_left * X.var(0).mean()
     np.testing.assert_allclose(model.inverse_transform(features[:3]), decoded[:3], atol=1e-4)

@@ -93,6 +93,9 @@ class RBM(Undirected):
             )
         return self._chosen(rule) | {"activations": parameters.activations(self.activation)}
 
+    def _revives(self) -> bool:
+        return self.n_hidden is not None
+
     def _table_shape(self, schema: Schema) -> tables.Shape | None:
         if tables.is_called_for(schema, vars(self)):
             return tables.Shape(int(self.n_hidden or tables.N_RESTRICTED), is_restricted=True)

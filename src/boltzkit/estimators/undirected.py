@@ -126,6 +126,10 @@ class Undirected(Density):
         """The machine of features that serves these columns, if one is called for."""
         return None
 
+    def _revives(self) -> bool:
+        """Whether idle hidden units are put to use."""
+        return False
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         self._choices()
@@ -144,8 +148,10 @@ class Undirected(Density):
             table, settings = tables.fit_table(source, shape, self._choices(), run, run.seed)
             body = Tabular(table, source.rows.schema.layer, run.seed)
             return run.result(source, body, [settings])
-        make = self._starter(source, run.seed)
-        found = tuning.fit_machine("Training", make, self._choices(), source, run, run.seed, source)
+        make, chosen = self._starter(source, run.seed), self._choices()
+        found = tuning.fit_machine(
+            "Training", make, chosen, source, run, run.seed, source, revives=self._revives()
+        )
         return run.result(source, self._body(*found), [found[1]])
 
     def _before_training(self, schema: Schema, machine: Machine, seed: int) -> Fitted[OneMachine]:

@@ -1,6 +1,7 @@
 """The bodies that are one undirected machine."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from ..models.activation import activate
 from ..models.machine import Machine, has_gaps, pad_missing
 from ..sampling import mean_field
 from .body import Draw, Law, VisibleMeans
+from .decoder import Decoder
 
 
 @dataclass(eq=False)
@@ -92,25 +94,20 @@ class Deep(OneMachine):
 
     @property
     def hidden_sizes(self) -> list[int]:
-        machine = self.machine
-        odd, even = machine.layers[1].blocks, machine.layers[0].split(machine.n_visible)[1].blocks
-        return [(odd, even)[i % 2][i // 2].size for i in range(len(odd) + len(even))]
+        return shapes.deep_sizes(self.machine)
 
     @property
     def places(self) -> list[slice]:
         """Each layer's columns within its side."""
         return shapes.deep_columns([self.machine.visible.width, *self.hidden_sizes])
 
-    def _top_layer(self) -> tuple[int, int]:
-        """Its side, on which it comes last, and its size."""
-        sizes = self.hidden_sizes
-        return len(sizes) % 2, sizes[-1]
-
     def hidden_means(self, states: States) -> Tensor:
-        (side, size), start = self._top_layer(), self.bottom.find_base().mean
-        return mean_field.infer(self.machine, states, start).means[side][:, -size:]
+        sizes, start = self.hidden_sizes, self.bottom.find_base().mean
+        return mean_field.infer(self.machine, states, start).means[len(sizes) % 2][:, -sizes[-1] :]
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder.fit(self.bottom, self.hidden_sizes[-1], self.hidden_means)
 
     def visible_means(self, hidden: Tensor) -> VisibleMeans:
-        (side, _), start = self._top_layer(), self.bottom.find_base().mean
-        means = mean_field.matching(self.machine, side, hidden, start)
-        return VisibleMeans(means, self.machine.visible)
+        return VisibleMeans(self._decoder(hidden), self.machine.visible)

@@ -69,6 +69,7 @@ class Stage:
     updates_a_measure: int = UPDATES_A_MEASURE
     most_measures: int = _MOST_MEASURES
     decay_power: int = 1
+    constrain: Callable[[int], None] = lambda done: None  # follows each update
 
 
 Callback = Callable[[Stage, int, Measures | None], None]  # after each update, with the count done
@@ -94,6 +95,7 @@ def train(stage: Stage, callbacks: Sequence[Callback] = (), done: int = 0) -> No
         left = 1 - stage.decay * number / stage.n_updates
         rate = stage.learning_rate * left**stage.decay_power
         stage.learner.update(number, stage.batches(number), rate)
+        stage.constrain(number + 1)
         due = (number + 1) % interval == 0 or number + 1 == stage.n_updates
         measures = stage.learner.measure() if due else None
         for callback in callbacks:

@@ -56,18 +56,25 @@ class Region(NamedTuple):
         return Region(self.variants[rows], self.log_scales[rows])
 
 
-def mean_field_bound(machine: Machine, rows: States, start: Tensor) -> Tensor:
-    """E_q[-energy] + entropy of q, for the mean-field q (Salakhutdinov and Hinton 2009)."""
-    part, (field, other_field), (means, _) = mean_field.infer(machine, rows, start)
-    # A free unit's base measure cancels against its entropy's.
-    linear, summed = means * (part.biases[0] - field), part.layers[0].log_normaliser(field)
-    if part is machine:
-        rows = machine.with_latent(rows)
-        linear, summed = linear * part.layers[0].per_column(rows.isnan()), summed * rows.isnan()
-    known = (machine if part is machine else machine.halves[0]).log_marginal(
-        rows, field=other_field
-    )
-    return known + linear.sum(1, dtype=torch.float64) + summed.sum(1, dtype=torch.float64)
+def _from_mean_field(
+    machine: Machine, rows: Tensor, region: Region, start: Tensor, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Values and variances for a deep machine, by importance sampling from mean field.
+
+    The second layer is summed out, so even one draw beats the mean-field bound on average.
+    """
+    clamps = machine.with_latent(rows)
+    part, (field, _), _ = mean_field.infer(machine, rows, start)
+    counters, layer = random.streams_of_rows(seed, rows), part.layers[0]
+    variants, log_weights = machine.with_latent(region.variants), []
+    is_free = clamps.isnan()[:, -layer.size :]
+    for draw in range(N_DRAWS):
+        drawn = part.draw(0, field, random.uniform(counters, layer.size))
+        drawn = drawn.masked_fill_(~is_free, torch.nan)
+        states = variants[:, draw % variants.shape[1]].clone()
+        states[:, -layer.size :] = torch.where(is_free, drawn, states[:, -layer.size :])
+        log_weights.append(machine.log_marginal(states) - part.log_probability(0, drawn, field))
+    return log_mean_exp(torch.stack(log_weights, 1) + region.log_scales)
 
 
 def _over_second_layer(machine: Machine, rows: Tensor) -> Tensor:
@@ -145,9 +152,8 @@ def _sampled(
     """Values and variances for rows whose gaps are too many to sum over."""
     machine = conditional.machine
     if machine.n_latent and not machine.is_lateral:
-        flat = region.variants.flatten(0, 1)
-        bounds = mean_field_bound(machine, flat, conditional.find_base().mean)
-        values, variances = log_mean_exp(bounds.view(len(rows), -1) + region.log_scales)
+        start = conditional.find_base().mean
+        values, variances = _from_mean_field(machine, rows, region, start, conditional.seed)
         is_rough = rows.isnan().sum(1) > _MOST_GAPS_FOR_MEAN_FIELD * rows.shape[1]
     else:
         values, variances = _importance_sampled(conditional, rows, region)

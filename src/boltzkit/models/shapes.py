@@ -123,6 +123,12 @@ def potts(sites: Layer, start: Start, mask: Tensor | None) -> Machine:
     return _machine((sites,), sites, weights, bias, _lateral_mask(sites, mask))
 
 
+def deep_sizes(machine: Machine) -> list[int]:
+    """The sizes of a deep machine's hidden layers, from the bottom up. Each is one block."""
+    odd, even = machine.layers[1].blocks, machine.layers[0].split(machine.n_visible)[1].blocks
+    return [(odd, even)[i % 2][i // 2].size for i in range(len(odd) + len(even))]
+
+
 def deep_columns(widths: Sequence[int]) -> list[slice]:
     """Where each layer of a deep machine lies within its side: even layers first, odd second."""
     ends = [list(itertools.accumulate(widths[side::2], initial=0)) for side in (0, 1)]

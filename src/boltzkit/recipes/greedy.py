@@ -28,7 +28,9 @@ def fit_stack(
         own_seed = random.derive(seed, "layer", depth)
         make = partial(shapes.restricted, visible, layer, data.means, None, own_seed, activity)
         name, will_sample = f"Layer {depth + 1}", depth in samplers
-        trained, used = fit_machine(name, make, choices, data, trainer, own_seed, None, will_sample)
+        trained, used = fit_machine(
+            name, make, choices, data, trainer, own_seed, None, will_sample, revives=True
+        )
         stack.append(trained)
         settings.append(used)
         visible, data = layer, Lifted(data, trained.machine, used)

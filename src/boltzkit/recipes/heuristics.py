@@ -11,6 +11,7 @@ class Heuristics(NamedTuple):
     warm_start: bool = True
     rebalancing: bool = True
     pruning: bool = True
+    revival: bool = True
     smoothing: bool = True
     sparse_start: bool = True
     cubic_decay: bool = True

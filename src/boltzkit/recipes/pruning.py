@@ -1,8 +1,12 @@
-"""Size an RBM's hidden layer by the data: drop the units that training has left idle."""
+"""What becomes of idle hidden units: they are dropped, or if the size is fixed, revived."""
+
+from dataclasses import replace
 
 import torch
 
-from ..learning.learner import Data
+from ..learning import revival
+from ..learning.learner import Data, MachineLearner
+from ..learning.loop import Stage
 from ..learning.mixture import N_ROWS, completed
 from ..learning.settings import Settings
 from ..learning.trained import Trained
@@ -10,6 +14,20 @@ from ..models import parts
 from . import defaults, heuristics
 
 _LEAST_DEVIATION = 0.01  # of a unit's mean over the rows
+_MOST_L1, _MOST_L2 = 25, 400  # times the number of rows; no search goes further
+
+
+def with_revival(stage: Stage, learner: MachineLearner, data: Data) -> Stage:
+    """Textbook optimisers and rules stay as published, and an overwhelming penalty has its way."""
+    machine, settings = learner.machine, learner.settings
+    rows, scale = data.effective_rows, defaults.weight_scale(machine)
+    is_usual = settings.optimizer == "preconditioned" and settings.rule in ("pcd", "cd")
+    is_mild = settings.l1 * rows <= _MOST_L1 * scale and settings.l2 * rows <= _MOST_L2 * scale**2
+    is_two_valued = machine.layers[1].blocks[0].name in ("binary", "spin")
+    if not (heuristics.active.revival and is_usual and is_mild and is_two_valued):
+        return stage
+    typical = data.typical(revival.N_ROWS, redraw=False)
+    return replace(stage, constrain=revival.Revival(machine, typical, learner.ascent.offsets))
 
 
 def is_due(trained: Trained, settings: Settings, data: Data) -> bool:

@@ -10,7 +10,7 @@ from ..learning.mixture import N_ROWS
 from ..learning.settings import Chosen, Settings
 from ..learning.trained import Trained, finish
 from ..models.machine import Machine
-from . import defaults, heuristics, mode_weights
+from . import defaults, heuristics, mode_weights, pruning
 from .penalties import Search, is_worth_searching
 
 _RETRIES = 3
@@ -19,10 +19,11 @@ _RETRIES = 3
 def fit_machine(
     name: str, make: Callable[[], Machine], chosen: Chosen, data: Data,
     trainer: Trainer, seed: int, search: Splittable | None = None, will_sample: bool = True,
+    revives: bool = False,
 ) -> tuple[Trained, Settings]:  # fmt: skip
     """Train `make()` on the data. `search` is the same data, if its rows may be held out.
 
-    Unless the machine `will_sample`, it needs no mixture.
+    Unless the machine `will_sample`, it needs no mixture. If it `revives`, no unit is left idle.
     """
     attempt, may_search = 0, heuristics.active.l2_search and not {"l1", "l2"} <= chosen.keys()
     while True:
@@ -36,7 +37,8 @@ def fit_machine(
                 trials = Search(label, machine, settings, search, trainer, seed)
                 machine, settings = trials.best(chosen)
             learner = MachineLearner(machine, settings, data, seed)
-            trainer.train(learner.stage(label, data))
+            stage = learner.stage(label, data)
+            trainer.train(pruning.with_revival(stage, learner, data) if revives else stage)
             rebalances = heuristics.active.rebalancing and mode_weights.is_worth_trying(learner)
             trained = finish(learner, data if will_sample or rebalances else None, seed)
             if rebalances:

@@ -9,7 +9,6 @@ from ..couplings import States
 from ..models.machine import Machine, has_gaps
 
 N_ITERATIONS = 30
-_N_MATCHING_STEPS, _DAMPED, _MOST_GAIN = 60, 0.7, 1e4
 
 
 class MeanField(NamedTuple):
@@ -49,33 +48,6 @@ def infer(
     field, means, other_field, other_means = results
     means = means if free is None else known + means
     return MeanField(machine, (field, other_field), (means, other_means))
-
-
-def matching(machine: Machine, side: int, wanted: Tensor, start: Tensor) -> Tensor:
-    """Return the first layer's means under which the last units of `side` get these means.
-
-    Clamping those units would only nudge the rest, which then falls into its likeliest mode. So the
-    clamp is pushed past its target by the summed error, which acts as a Lagrange multiplier.
-    """
-    top = slice(-wanted.shape[1], None)
-    means = [start[machine.columns(own)].repeat(len(wanted), 1) for own in (0, 1)]
-    clamp, best, least = wanted.clone(), means[0], torch.full_like(wanted[:, :1], torch.inf)
-    # A unit's mean answers its field with a slope of at most 1/4, or 1 for a spin. Faint weights
-    # therefore allow, and need, a harder push.
-    slope = 1 if machine.layers[1].is_spins else 0.25
-    response = (slope * (machine.weights.T if side else machine.weights)[top]).square().sum()
-    gain = response.reciprocal().clamp(1, _MOST_GAIN)
-    for _ in range(_N_MATCHING_STEPS):
-        means[side][:, top] = clamp
-        for own in (1 - side, side):
-            new = machine.mean(own, machine.field_of_features(1 - own, means[1 - own]))
-            means[own] = new if own == side else means[own].lerp(new, _DAMPED)
-        error = wanted - means[side][:, top]
-        clamp += gain * error
-        # Steep weights make the steps overshoot, so each row keeps its closest state.
-        miss = error.square().sum(1, keepdim=True)
-        best, least = torch.where(miss < least, means[0], best), torch.minimum(miss, least)
-    return best
 
 
 def plain_iterations(

@@ -1,0 +1,73 @@
+"""Keep every hidden unit in use.
+
+A penalty favours a few strong units, and pulls the others' weights to zero, where they have no
+gradient. Training under a floor on each unit's deviation shares the work out instead. The floor is
+kept by projection: every few updates, the weights of the units under it are scaled up.
+"""
+
+import torch
+from torch import Tensor
+
+from ..models import shapes
+from ..models.machine import Machine
+from ..sampling import mean_field
+
+N_ROWS = 512
+_FLOOR = 0.06  # on the deviation of a unit's mean over the rows
+_FIRST_UPDATE, _UPDATES_A_PROJECTION = 300, 20  # Most units wake by themselves before the first.
+_MOST_GROWTH, _MOST_FIELD_DEVIATION = 1e3, 1.0
+_MOST_FIELD, _MOST_SHIFT = 2.5, 0.25  # A unit whose mean field is larger hardly answers its input.
+_LEAST_RANGE = 0.5  # A unit that answers a few rows strongly is in use, whatever its deviation.
+_N_ITERATIONS = 8
+
+
+class Revival:
+    """For the binary or spin hidden layers of an RBM or a DBM.
+
+    `rows` are typical visible rows, and `offsets` the learner's running means of all units.
+    """
+
+    def __init__(self, machine: Machine, rows: Tensor, offsets: Tensor) -> None:
+        self.machine, self.rows, self.offsets, visible = machine, rows, offsets, machine.visible
+        known, is_gap = visible.known_features(rows), visible.per_column(rows.isnan())
+        self.features = known + is_gap * known.sum(0) / (~is_gap).sum(0).clamp(min=1)
+        # An RBM's binary units come before its Gaussian ones.
+        sizes = (
+            shapes.deep_sizes(machine) if machine.n_latent else [machine.layers[1].blocks[0].size]
+        )
+        self.places = shapes.deep_columns([visible.width, *sizes])
+
+    def __call__(self, done: int) -> None:
+        if done < _FIRST_UPDATE or done % _UPDATES_A_PROJECTION:
+            return
+        machine, first = self.machine, self.features
+        fields = [first, first]
+        if machine.n_latent:
+            found = mean_field.infer(machine, self.rows, self.offsets, _N_ITERATIONS)
+            first = torch.cat([first, found.means[0][:, -machine.n_latent :]], 1)
+        fields[1] = machine.field_of_features(0, first)
+        means = [first, machine.mean(1, fields[1])]
+        if machine.n_latent:
+            fields[0] = machine.field_of_features(1, means[1])
+        for i, place in enumerate(self.places[1:]):
+            below, side = means[i % 2][:, self.places[i]], 1 - i % 2
+            self._project(i, below, means[side][:, place], fields[side][:, place])
+
+    def _project(self, i: int, below: Tensor, means: Tensor, fields: Tensor) -> None:
+        """Scale the weights from layer i to the idle units above it, about both layers' means."""
+        machine, places = self.machine, self.places
+        scale = 2 if machine.layers[1].is_spins else 1  # Spins are measured as bits.
+        deviations, (low, high) = means.std(0) / scale, means.aminmax(dim=0)
+        is_idle = (deviations < _FLOOR) & (high - low < _LEAST_RANGE * scale)
+        if not is_idle.any():
+            return
+        weights = shapes.deep_block(machine.weights, places, i)
+        room = _MOST_FIELD_DEVIATION / scale / (below @ weights).std(0)
+        growth = torch.minimum(_FLOOR / deviations, room).clamp(1, _MOST_GROWTH)
+        step = weights * (growth - 1) * is_idle
+        usual = fields.mean(0)
+        shift = (usual.clamp(-_MOST_FIELD / scale, _MOST_FIELD / scale) - usual) * is_idle
+        shift = shift.clamp(-_MOST_SHIFT, _MOST_SHIFT)
+        machine.biases[1 - i % 2][places[i + 1]] += shift - below.mean(0) @ step
+        machine.biases[i % 2][places[i]] -= step @ means.mean(0)
+        weights += step
