@@ -33,6 +33,8 @@ class DBNRegressor(RegressorMixin, Supervised):
         fine_tune_optimizer: "adam", or "sgd" with momentum.
         dropout: The share of hidden units that each update leaves out.
         early_stopping: Hold out a tenth of the rows, and keep the weights that suit them best.
+        input_penalty: On the norm of each input's weights, which silences inputs that do not help.
+            By default it is chosen on held-out rows, if under 10,000 have labels.
 
     The pre-training parameters, which all models share, are in docs/api.md.
     """

@@ -91,7 +91,7 @@ class Stack(Estimator):
         """Train the first `depth` layers, or all. The first one will fill gaps."""
         hidden, chosen = self._hidden_layers()[:depth], self._layer_choices()[:depth]
         visible, samplers = source.rows.schema.layer, (0, len(hidden) - 1 if top_samples else 0)
-        return fit_stack(visible, hidden, chosen, source, run, run.seed, samplers)
+        return fit_stack(visible, hidden, chosen, source, run, run.seed, samplers, search=source)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

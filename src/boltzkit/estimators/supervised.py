@@ -1,7 +1,7 @@
 """What the stacks that predict a target share."""
 
 from abc import abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -14,13 +14,13 @@ from ..fitted import features
 from ..fitted.model import Fitted, Targets
 from ..fitted.stacks import FeedForward
 from ..models import network as networks
-from ..recipes.fine_tuning import backpropagate
+from ..recipes.fine_tuning import FineTuning, backpropagate
 from ..tables.columns import Label, plain
 from ..tables.containers import as_table, stacked
 from ..tables.order import check_weights
 from ..tables.source import Source
 from ..units import Layer
-from . import fitting
+from . import fitting, parameters
 from .isolation import isolated
 from .run import Run
 from .stack import Unrolled
@@ -32,7 +32,10 @@ def labelled(source: Source, targets: np.ndarray) -> Source:
     return replace(source, order=source.order.first(len(targets)), targets=tensor.to(source.device))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Supervised(Unrolled):
+    input_penalty: float | None = None
+
     @isolated
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, X_unlabeled: Any = None
@@ -60,6 +63,12 @@ class Supervised(Unrolled):
     def _targets(self) -> Targets:
         assert self._model.targets is not None
         return self._model.targets
+
+    def _fine_tuning(self) -> FineTuning:
+        penalty = self.input_penalty
+        if penalty is not None:
+            parameters.number("input_penalty", penalty)
+        return replace(super()._fine_tuning(), input_penalty=penalty if self.fine_tune else 0.0)
 
     def _output_field(self, X: Any) -> np.ndarray:
         return features.map_states(self._model, X, self._model.body.output_field)

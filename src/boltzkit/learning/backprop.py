@@ -27,6 +27,7 @@ class Backprop:
     momentum: float
     dropout: float
     smoothing: float = 0.0  # the share of each target that is spread over all classes
+    input_penalty: float = 0.0  # on the norm of each input's weights (the group lasso)
 
 
 def _loss(network: Network, field: Tensor, targets: Tensor) -> Tensor:
@@ -35,6 +36,14 @@ def _loss(network: Network, field: Tensor, targets: Tensor) -> Tensor:
     log_p = output.log_weight_of_features(targets, field) - output.log_normaliser(field).sum(1)
     n_real = 0 if output.quadratic is None else output.quadratic.block.size
     return -log_p.mean() - n_real * math.log(2 * math.pi) / 2
+
+
+def log_likelihood(network: Network, inputs: Tensor, targets: Tensor) -> float:
+    """Return the rows' mean, up to a constant. Real targets get the variance of their errors."""
+    field = network.forward(inputs)
+    if network.output.quadratic is None:
+        return -float(_loss(network, field, targets))
+    return -float((field - targets).square().mean(0).clamp(min=_EPSILON).log().sum()) / 2
 
 
 class BackpropLearner:
@@ -91,6 +100,10 @@ class BackpropLearner:
                 error = error if kept is None else error.mul_(kept)
                 error = activation.pull_back(names[i - 1], field, output, error)
                 torch.sum(error, 0, out=self._directions[n + i - 1])
+        if penalty := self.settings.input_penalty:
+            first = self._parameters[0]
+            norms = first.norm(dim=1, keepdim=True).clamp_(min=_EPSILON)
+            self._directions[0].addcdiv_(first, norms, value=-penalty)
 
     def _step(self, rate: Rate) -> None:
         self.optimizer.ascend(self.flat, self.direction, rate)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from ..backends import random
-from ..learning.backprop import Backprop, BackpropLearner
+from ..learning.backprop import Backprop, BackpropLearner, log_likelihood
 from ..learning.gaps import Filler
 from ..learning.learner import Data, MachineLearner
 from ..learning.loop import Batch, Stage, Trainer
@@ -25,6 +25,10 @@ RATES = {"adam": 2e-3, "sgd": 0.02}
 _WAKE_SLEEP_SLOWER = 5  # than greedy training, whose result it must not wash away
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5_000
 _EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 50, 2_000, 25_000
+# The search for an input penalty. Strengths are the penalty times the number of rows.
+_FEWEST_ROWS, _PLENTY, _SEARCH_SHARE = 100, 10_000, 0.2
+_STRONGER, _WEAKER = (4.0, 16.0, 64.0), (0.25, 0.0)
+_CLEAR_GAIN = 1.0  # nats, over all the held-out rows
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class FineTuning:
     optimizer: str = "adam"
     dropout: float = 0.0
     early_stopping: bool = False
+    input_penalty: float | None = 0.0
 
 
 def wake_sleep(
@@ -67,6 +72,10 @@ def backpropagate(
 ) -> None:  # fmt: skip
     """Train on the source's targets, or else on its rows. `front` is applied to the rows."""
     filler, n_rows = Filler.forgetful(bottom), source.order.n_rows
+    size = asked.batch_size or min(128, defaults.batch_size(source.effective_rows))
+    usual = min(max(math.ceil(_EPOCHS * n_rows / size), _FEWEST_UPDATES), _MOST_UPDATES)
+    n_updates = usual if asked.n_updates is None else asked.n_updates
+    rate = asked.learning_rate or RATES[asked.optimizer]
 
     def examples(batch: Batch) -> tuple[Tensor, Tensor]:
         rows = batch.rows if source.gaps_a_row is None else filler.fill(batch)
@@ -74,19 +83,48 @@ def backpropagate(
         targets = inputs if batch.targets is None else network.output.features(batch.targets)
         return front(inputs), targets
 
-    held_out, training = None, source
+    def split(share: float) -> tuple[Source, tuple[Tensor, Tensor]]:
+        kept, rest = source.split(count := min(_MOST_HELD_OUT, round(share * n_rows)))
+        return kept, examples(rest.whole_batch(count))
+
+    def train(
+        name: str, penalty: float, rows: Source, length: int,
+        held_out: tuple[Tensor, Tensor] | None = None,
+    ) -> BackpropLearner:  # fmt: skip
+        settings = Backprop(asked.optimizer, 0.9, asked.dropout, smoothing, penalty)
+        learner = BackpropLearner(network, settings, examples, held_out)
+        stage = Stage(name, learner, rows.batches(size, redraw=False), length, rate)
+        trainer.train(replace(stage, should_stop=learner.has_stalled))
+        return learner
+
+    def held_out_score(strength: float) -> float:
+        kept, held_out = split(_SEARCH_SHARE)
+        name = f"Backpropagation, trying input_penalty={strength / source.effective_rows:.2g}"
+        learner = train(name, strength / kept.effective_rows, kept, n_updates // 2)
+        if trainer.is_stopped:
+            return -math.inf
+        return trainer.remember(name, lambda: log_likelihood(learner.snapshot(), *held_out))
+
+    penalty, training, held_out = asked.input_penalty, source, None
     if asked.early_stopping:
         if n_rows < 10:
             raise ValueError("early_stopping needs 10 rows or more. Turn it off.")
-        n_held_out = min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * n_rows))
-        training, rest = source.split(n_held_out)
-        held_out = examples(rest.whole_batch(n_held_out))
-    size = asked.batch_size or min(128, defaults.batch_size(source.effective_rows))
-    usual = min(max(math.ceil(_EPOCHS * n_rows / size), _FEWEST_UPDATES), _MOST_UPDATES)
-    settings = Backprop(asked.optimizer, 0.9, asked.dropout, smoothing)
-    learner = BackpropLearner(network, settings, examples, held_out)
-    n_updates = usual if asked.n_updates is None else asked.n_updates
-    rate = asked.learning_rate or RATES[asked.optimizer]
-    stage = Stage("Backpropagation", learner, training.batches(size, redraw=False), n_updates, rate)
-    trainer.train(replace(stage, should_stop=learner.has_stalled))
-    learner.keep_best()
+        training, held_out = split(_HELD_OUT_SHARE)
+    elif penalty is None and n_updates >= _FEWEST_UPDATES and n_rows < _PLENTY:
+        margin = _CLEAR_GAIN / (_SEARCH_SHARE * n_rows)
+        strength = _best_strength(held_out_score, margin) if n_rows >= _FEWEST_ROWS else 1
+        penalty = strength / source.effective_rows
+    train("Backpropagation", penalty or 0.0, training, n_updates, held_out).keep_best()
+
+
+def _best_strength(score: Callable[[float], float], margin: float) -> float:
+    """Walk away from a penalty of 1 / rows, first up and else down, while that clearly gains."""
+    best, best_score = 1.0, score(1.0)
+    for path in (_STRONGER, _WEAKER):
+        for strength in path:
+            if not (found := score(strength)) > best_score + margin:
+                break
+            best, best_score = strength, found
+        if best != 1:
+            break
+    return best

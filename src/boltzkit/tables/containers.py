@@ -35,6 +35,23 @@ class Subset:
         return np.asarray(self._matrix[self._rows[rows]])
 
 
+class Joined:
+    """The rows of two matrices, one of them a memory map, which are read as they are asked for."""
+
+    ndim = 2
+
+    def __init__(self, top: np.ndarray, bottom: np.ndarray) -> None:
+        self._top, self._bottom = top, bottom
+        self.shape, self.dtype = (len(top) + len(bottom), top.shape[1]), np.result_type(top, bottom)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        rows = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
+        result, is_top = np.empty((len(rows), self.shape[1]), self.dtype), rows < len(self._top)
+        result[is_top] = self._top[rows[is_top]]
+        result[~is_top] = self._bottom[rows[~is_top] - len(self._top)]
+        return result
+
+
 def holds_sequences(X: Any) -> bool:
     if isinstance(X, Alignment):
         return True
@@ -74,7 +91,7 @@ def as_table(X: Any) -> Table:
             X.sum_duplicates()
     elif hasattr(X, "to_pandas"):
         X = frames.from_arrow(X) if hasattr(X, "__arrow_c_stream__") else X.to_pandas()
-    elif not isinstance(X, pd.DataFrame | np.memmap | Subset):
+    elif not isinstance(X, pd.DataFrame | np.memmap | Subset | Joined):
         array = np.asarray(X)
         # NumPy would turn the numbers in a mixed list into text.
         mixed = isinstance(X, list | tuple) and array.dtype.kind == "U"
@@ -116,7 +133,7 @@ def _check_shape(X: Table) -> None:
 
 
 def stacked(top: Any, bottom: Any) -> Any:
-    """The rows of two tables with the same columns, in memory."""
+    """The rows of two tables with the same columns. A memory map of numbers is not copied."""
     if holds_sequences(top):
         return like(top, np.array([*top, *bottom]))
     top, bottom = as_table(top), as_table(bottom)
@@ -129,6 +146,11 @@ def stacked(top: Any, bottom: Any) -> Any:
         )
     if sparse.issparse(top) or sparse.issparse(bottom):
         return sparse.vstack([sparse.csr_array(top), sparse.csr_array(bottom)])
+    is_mapped = isinstance(top, np.memmap) or isinstance(bottom, np.memmap)
+    if is_mapped and all(
+        isinstance(x, np.ndarray) and x.dtype.kind in "biuf" for x in (top, bottom)
+    ):
+        return Joined(top, bottom)
     return np.concatenate([top, bottom])
 
 
@@ -137,7 +159,7 @@ def without_weightless(table: Table, weights: np.ndarray | None) -> tuple[Table,
     if weights is None or weights.all():
         return table, weights
     rows = np.flatnonzero(weights)
-    is_mapped = isinstance(table, np.memmap) and table.dtype.kind in "biuf"
+    is_mapped = isinstance(table, np.memmap | Joined) and table.dtype.kind in "biuf"
     return Subset(table, rows) if is_mapped else take(table, rows), weights[rows]
 
 

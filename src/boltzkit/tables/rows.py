@@ -13,11 +13,11 @@ from torch import Tensor
 
 from . import unseen
 from .codes import UNSEEN, UnseenCategoryWarning
-from .containers import Subset, Table, spans, stored_values, survey_table, take
+from .containers import Joined, Subset, Table, spans, stored_values, survey_table, take
 from .schema import Checked, Schema
 
 Bits = Literal["soft", "whole", "clip"]
-_LARGE = sparse.sparray, np.memmap, Subset
+_LARGE = sparse.sparray, np.memmap, Subset, Joined
 
 
 class Rows:
