@@ -180,3 +180,11 @@ def test_the_imputer_is_a_scikit_learn_estimator(monkeypatch):
         tables, "settings", lambda n, chosen: settings(n, chosen | {"n_updates": 3})
     )
     check_estimator(Imputer(), on_skip=None)
+
+
+def test_long_chains_stay_with_the_data_where_columns_are_nearly_copies():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((1000, 1)) + 0.05 * rng.standard_normal((1000, 4))
+    model = BoltzmannMachine(16, n_updates=200, random_state=0).fit(rows)
+    for n_sweeps in (4, 200):  # The deviation of 300 samples has a standard error of 4%.
+        assert model.sample(300, n_sweeps=n_sweeps).std() == pytest.approx(rows.std(), rel=0.13)

@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import chisquare
 
 from boltzkit.backends import random
+from boltzkit.backends.cpu import cell_jumps
 from boltzkit.backends.cpu import cells as kernels
 from boltzkit.learning.table_learner import TableLearner
 from boltzkit.recipes import calibration, copula, tables
@@ -82,6 +83,14 @@ def test_the_direction_is_the_gradient_of_both_objectives(is_restricted, n_chain
         learner.flat += step
 
 
+def assert_follow(drawn, weights):
+    counts = np.bincount(np.ravel_multi_index(drawn.T, N_LEVELS), minlength=len(ALL))
+    expected = len(drawn) * softmax(weights.ravel())
+    common = expected > 5
+    pooled = (np.append(x[common], x[~common].sum()) for x in (counts, expected))
+    assert chisquare(*pooled).pvalue > 1e-3
+
+
 @pytest.mark.parametrize("pairs", [[], [[1, 3], [0, 2], [2, 3]]])
 def test_sweeps_reach_the_exact_law(pairs):
     machine = replace(learner_of()[0].snapshot(), pairs=np.array(pairs, np.int64).reshape(-1, 2))
@@ -89,11 +98,46 @@ def test_sweeps_reach_the_exact_law(pairs):
     drawn = cells.completed(
         machine, np.full((n, 4), -1, np.int16), random.streams(0, n).numpy(), 15
     )
-    counts = np.bincount(np.ravel_multi_index(drawn.T, N_LEVELS), minlength=len(ALL))
-    expected = n * softmax(log_weights(machine).ravel())
-    common = expected > 5
-    pooled = (np.append(x[common], x[~common].sum()) for x in (counts, expected))
-    assert chisquare(*pooled).pvalue > 1e-3
+    assert_follow(drawn, log_weights(machine))
+
+
+def proposal_learner():
+    learner = learner_of(n_chains=1)[0]._guide
+    for seed in range(3):  # Steps on rows that it has no reason to suit take it off its start.
+        rows = ALL[np.random.default_rng(seed).integers(len(ALL), size=20)]
+        learner.update(learner.snapshot(), rows, 1.0)
+    return learner
+
+
+@pytest.mark.parametrize(("is_restricted", "given"), [(False, -1), (True, 3)])
+def test_jumps_alone_reach_the_exact_law(is_restricted, given):
+    machine, proposal = learner_of(is_restricted)[0].snapshot(), proposal_learner().snapshot()
+    drawn, weights = np.tile(np.int16([-1, -1, given, -1]), (5_000, 1)), log_weights(machine)
+    if given >= 0:
+        weights[:, :, np.arange(5) != given] = -50
+    counters = random.streams(0, len(drawn)).numpy()
+    cell_jumps.jump(machine.cells, proposal.cells, drawn, drawn < 0, counters, 500)  # p / q < 110
+    assert_follow(drawn, weights)
+
+
+def test_the_proposal_is_normalised_and_ascends_its_likelihood():
+    learner, rows = proposal_learner(), ALL[::7].copy()
+
+    def log_q(states):
+        q = learner.snapshot()
+        laws = kernels.laws(q.cells, states, states >= 0)[:, q.basis.places].astype(float)
+        return np.log(np.take_along_axis(laws, states + q.basis.starts[:-1], 1)).sum(1)
+
+    assert logsumexp(log_q(ALL)) == pytest.approx(0, abs=1e-5)
+    learner.find_direction(learner.snapshot(), rows)
+    for seed in range(3):
+        step = 0.003 * np.random.default_rng(seed).standard_normal(len(learner.flat))
+        step[np.abs(learner.direction) == 0] = 0  # Couplings from later columns stay at 0.
+        learner.flat += step
+        above = log_q(rows).mean()
+        learner.flat -= 2 * step
+        assert (above - log_q(rows).mean()) / 2 == pytest.approx(learner.direction @ step, abs=2e-5)
+        learner.flat += step
 
 
 def test_the_laws_of_several_gaps_are_near_their_marginals():
@@ -114,3 +158,12 @@ def test_calibration_brings_the_columns_laws_to_the_datas():
         return sum(np.abs(x - 1 / len(x)).sum() for x in marginals)
 
     assert error(calibration.calibrated(machine, ALL, 256, 0)) < 0.3 * error(machine)
+
+
+def test_categories_follow_only_the_columns_that_they_tell_about():
+    rng = np.random.default_rng(0)
+    town = rng.integers(60, size=600)
+    rows = np.column_stack([town, town % 2, *rng.integers(2, size=(3, 600))]).astype(np.int16)
+    basis = choose_basis(rows, np.array([60, 2, 2, 2, 2]), [None] * 5)[0]
+    assert basis.n_features[0] == 1
+    assert abs(np.corrcoef(basis.of_column(0)[0], np.arange(60) % 2)[0, 1]) > 0.99

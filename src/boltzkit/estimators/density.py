@@ -43,7 +43,7 @@ class Density(Estimator):
         """Independent rows. `given` maps columns to values, sets of them, or `pandas.Interval`s.
 
         Each row has a chain of its own, which runs for `n_sweeps`, unless the model is small
-        enough to be sampled exactly. The default is 1,000, or 40 with ordered numbers.
+        enough to be sampled exactly. The default is 1,000, or 20 to 40 with ordered numbers.
         Without `gaps`, a sequence has none but those that are given.
         """
         gaps = parameters.one_of("gaps", gaps, (True, False))

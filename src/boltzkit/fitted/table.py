@@ -30,7 +30,6 @@ _DRAWS_FOR_HIDDEN = 8
 @dataclass(eq=False)
 class Tabular(Law):
     TAKES_SPARSE, STAYS_ON_HOST = False, True
-    N_SWEEPS = cells.N_SWEEPS
 
     table: TableMachine
     layer: Layer  # the visible units
@@ -58,6 +57,10 @@ class Tabular(Law):
         return {
             name: value for name, value in vars(self).items() if name not in ("bottom", "machine")
         }
+
+    @property
+    def N_SWEEPS(self) -> int:  # type: ignore[override]
+        return cells.sweeps_a_draw(self.table)
 
     @property
     def device(self) -> torch.device:

@@ -24,6 +24,7 @@ from ..models.table_machine import Basis, TableMachine
 from ..sampling import cells
 from . import ranks, relevance
 from .loop import Batch, DivergenceError, Measures, prefixed
+from .proposal import ProposalLearner, Regressions
 from .settings import Settings
 from .steps.optimizers import Optimizer
 
@@ -43,6 +44,7 @@ class Start:
     hidden_whitening: np.ndarray | sparse.sparray  # B
     n_rows: float
     draws_gaps: bool = True
+    regressions: Regressions | None = None  # the start of the proposal for jumps
 
 
 class Change(NamedTuple):
@@ -86,8 +88,9 @@ class TableLearner:
         self.chains = np.full((settings.n_chains, len(basis.n_levels)), ABSENT, np.int16)
         self._pairs = np.full((len(basis.n_levels), 2), -1)  # padded, to keep its shape
         self._seed, self._log_p = random.derive(seed, "chains", ranks.mine()), 0.0
-        self._to_features = sparse.csr_array(basis.matrix.T)
-        self._to_entries = sparse.csr_array(basis.within_columns[1].T) if n_lateral else None
+        self._guide = None
+        if start.regressions and settings.n_chains:
+            self._guide = ProposalLearner(basis, start.regressions, start.n_rows)
 
     def _views(self, flat: np.ndarray) -> Change:
         parts = np.split(flat, np.cumsum(list(map(math.prod, self._shapes[:-1]))))
@@ -106,6 +109,7 @@ class TableLearner:
         return TableMachine(
             basis, bias + basis.matrix @ field, couplings, weights, change.hidden_bias.copy(),
             start.draws_gaps, self._pairs[self._pairs[:, 0] >= 0],
+            proposal=self._guide.snapshot() if self._guide else None,
         )  # fmt: skip
 
     def snapshot(self) -> TableMachine:
@@ -123,7 +127,7 @@ class TableLearner:
             return states
         gaps = states < 0
         states = np.where(gaps, self._draws[batch.numbers], states)
-        cells.advance(machine, states, gaps, batch.counters.numpy(), 1)
+        cells.advance(machine, states, gaps, batch.counters.numpy(), 1, may_jump=False)
         self._draws[batch.numbers] = np.where(gaps, states, ABSENT)
         return states
 
@@ -145,7 +149,7 @@ class TableLearner:
         start, out, basis = self.start, self._gradient, self.start.basis
         found, n_hidden = kernels.gradient(machine.cells, states, known), len(out.hidden_bias)
         out.bias[:], out.hidden_bias[:] = found.bias[basis.places], found.hidden_bias[:n_hidden]
-        by_weight = self._to_features @ found.effects[basis.places, :n_hidden]
+        by_weight = basis.transposed @ found.effects[basis.places, :n_hidden]
         by_coupling, self._log_p = found.errors.T @ found.features, float(found.log_p[0])
         if len(self.chains):
             rows, counts = np.vstack([states, self.chains]), (len(states), len(self.chains))
@@ -156,18 +160,23 @@ class TableLearner:
             out.hidden_bias[:] += signs @ hidden
             by_weight += features.T * signs @ hidden
             by_coupling += features.T * signs @ features / 2 if len(start.couplings) else 0
-        by_field = self._to_features @ out.bias
+        by_field = basis.transposed @ out.bias
         out.weights[:] = start.hidden_whitening.T @ (by_weight - by_field[:, None] / 2)
-        if self._to_entries is not None:
-            by_coupling.put(basis.within_columns[0], self._to_entries @ out.bias)
-            by_coupling = start.whitening.T @ by_coupling @ start.whitening
+        if len(start.couplings):
+            by_coupling = (
+                start.whitening.T @ basis.unfolded(by_coupling, out.bias) @ start.whitening
+            )
             out.couplings[:] = (by_coupling + by_coupling.T) / 2
             out.field[:] = by_field @ start.whitening
 
     def update(self, number: int, batch: Batch, rate: float) -> None:
         machine, states = self.snapshot(), levels_of(batch.rows)
+        rows = self._completed(machine, states, batch)
         self._advance_chains(machine, number)
-        self.find_direction(machine, self._completed(machine, states, batch), states >= 0)
+        self.find_direction(machine, rows, states >= 0)
+        if self._guide and machine.proposal:
+            seen = np.vstack([rows, self.chains])  # It must cover the machine's own modes too.
+            self._guide.update(machine.proposal, seen, rate / self.settings.learning_rate)
         direction = torch.from_numpy(self.direction)
         ranks.average(direction)
         self.direction -= self._penalties * self.flat
@@ -203,6 +212,7 @@ class TableLearner:
             "draws": self._draws, "chains": self.chains, "pairs": self._pairs,
         }  # fmt: skip
         own = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        own |= prefixed("proposal", self._guide.state()) if self._guide else {}
         return own | prefixed("optimizer", self._optimizer.state())
 
     def restored(self) -> None:

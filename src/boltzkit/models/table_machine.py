@@ -61,6 +61,10 @@ class Basis:
         shape = self.starts[-1], self.firsts[-1]
         return sparse.csr_array((self.values[own, level], (level, feature)), shape)
 
+    @cached_property
+    def transposed(self) -> sparse.csr_array:
+        return sparse.csr_array(self.matrix.T)
+
     def by_column(self, by_feature: np.ndarray) -> np.ndarray:
         """Add up the rows that belong to each column's features."""
         totals = np.pad(by_feature.cumsum(0, float), ((1, 0), (0, 0)))
@@ -89,6 +93,15 @@ class Basis:
         bias = to_levels @ couplings.take(entries)
         couplings.put(entries, 0)
         return couplings, bias
+
+    def unfolded(self, by_coupling: np.ndarray, by_bias: np.ndarray) -> np.ndarray:
+        """Complete a gradient, in place, with that of the couplings which `folded` moves."""
+        by_coupling.put(self.within_columns[0], self._to_entries @ by_bias)
+        return by_coupling
+
+    @cached_property
+    def _to_entries(self) -> sparse.csr_array:
+        return sparse.csr_array(self.within_columns[1].T)
 
     # The kernels' layout.
 
@@ -140,6 +153,8 @@ class TableMachine:
     # Columns that are so tightly coupled that they are also redrawn together.
     pairs: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
     doubt: Doubt | None = None
+    # For jumps. Its couplings lead only to later columns, so one pass draws a row from it.
+    proposal: "TableMachine | None" = None
 
     def perturbed(self, rng: np.random.Generator) -> "TableMachine":
         """Draw a machine that the training rows support about as well, for multiple imputation."""
@@ -165,7 +180,7 @@ class TableMachine:
             bias[self.basis.levels(column)] += np.log(
                 own, np.full(len(own), IMPOSSIBLE), where=own > 0
             )
-        return replace(self, bias=bias)
+        return replace(self, bias=bias, proposal=self.proposal and self.proposal.within(shares))
 
     def hidden_field(self, states: np.ndarray) -> np.ndarray:
         return self.basis.of_states(states) @ self.weights + self.hidden_bias

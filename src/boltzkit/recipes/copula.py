@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from ..learning.proposal import Regressions
 from ..learning.table_learner import Start
 from ..models.table_machine import Basis, Doubt
 
@@ -35,6 +36,12 @@ def _inverse_root(covariance: np.ndarray, ridge: np.ndarray | float) -> np.ndarr
     return directions / np.sqrt(sizes) @ directions.T
 
 
+def _triangular_root(covariance: np.ndarray, ridge: np.ndarray | float) -> np.ndarray:
+    """Return the matrix that whitens each feature given the earlier ones."""
+    lower = np.linalg.cholesky(covariance + np.eye(len(covariance)) * ridge)
+    return np.tril(np.linalg.inv(lower)).astype(np.float32)
+
+
 def start(
     basis: Basis, scales: np.ndarray, states: np.ndarray, n_rows: float, seed: int
 ) -> tuple[Start, Doubt]:
@@ -61,7 +68,14 @@ def start(
         (_inverse_root(covariance, x) * scales).astype(np.float32)
         for x in (ridge + noise, _LEAST_HIDDEN_VARIANCE + noise)
     )
-    return Start(basis, couplings, whitening, for_hidden, n_rows), Doubt(spread, n_rows)
+    found = Start(basis, couplings, whitening, for_hidden, n_rows)
+    if len(scales):
+        directed, root = np.zeros_like(couplings), _triangular_root(covariance[block], shrunk)
+        is_within = owners[leading, None] == owners[leading]
+        directed[block] = np.diag(1 / (1 + shrunk)) - (root * is_within).T @ root
+        steps = _triangular_root(covariance, ridge + noise) * scales[:, None].astype(np.float32)
+        found.regressions = Regressions(directed, steps)
+    return found, Doubt(spread, n_rows)
 
 
 def without_couplings(basis: Basis, scales: np.ndarray, n_rows: float, draws_gaps: bool) -> Start:

@@ -65,6 +65,17 @@ def _of_categories(shares: np.ndarray, most: int, partners: np.ndarray | None = 
     return Features(values, _scales(values, shares))
 
 
+def _signal_shares(sums: np.ndarray, counts: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """Return the share of each partner's variance between categories that chance cannot explain.
+
+    Contrasts that followed the rest would let the machine learn the noise of small categories.
+    """
+    freedom = max(1, int(np.count_nonzero(counts)) - 1)
+    between = ((sums - counts * partners.mean(0)) ** 2 / counts.clip(1)).sum(0)
+    by_chance = partners.var(0) * (freedom + 2 * np.sqrt(2 * freedom))
+    return (1 - by_chance / between.clip(1e-12)).clip(0)
+
+
 def _joined(parts: list[Features], shares: list[np.ndarray], is_ordered: np.ndarray) -> Basis:
     n_features = np.array([len(x.scales) for x in parts])
     padded = [np.pad(x.values, ((0, n_features.max() - len(x.scales)), (0, 0))) for x in parts]
@@ -105,6 +116,8 @@ def choose_basis(
         members = sparse.csr_array(
             (np.ones(len(rows)), (states[rows, j], rows)), (n_levels[j], len(states))
         )
-        sums = (members @ features)[:, basis.column_of_feature != j]
-        parts[j] = _of_categories(shares[j], most, sums / (members.sum(1)[:, None] + 1))
+        others = features[:, basis.column_of_feature != j]
+        sums, counts = members @ others, members.sum(1)[:, None]
+        trust = _signal_shares(sums, counts, others[rows])
+        parts[j] = _of_categories(shares[j], most, trust * sums / (counts + 1))
     return _joined(parts, shares, is_ordered), np.concatenate([x.scales for x in parts])

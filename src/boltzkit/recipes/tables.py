@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -61,13 +62,13 @@ def settings(n_rows: float, chosen: Chosen) -> Settings:
 
     return Settings(
         rule="pseudo_likelihood",
-        n_updates=pick("n_updates", 50 * round(np.clip(6 * math.sqrt(n_rows), 300, 3000) / 50)),
+        n_updates=pick("n_updates", 50 * round(np.clip(12 * math.sqrt(n_rows), 400, 3000) / 50)),
         batch_size=pick("batch_size", min(math.ceil(n_rows), 128 if n_rows < 10_000 else 256)),
         n_chains=pick("n_chains", 16 * round(np.clip(2 * math.sqrt(n_rows), 64, 256) / 16)),
         n_sweeps=pick("n_sweeps", 2),
         sampler="gibbs",
         optimizer=pick("optimizer", "adam"),
-        learning_rate=pick("learning_rate", 0.03),
+        learning_rate=pick("learning_rate", 0.018),
         momentum=pick("momentum", 0.9),
         centered=True,
         l1=0.0,
@@ -91,11 +92,14 @@ def fit_table(
     )
     means = [None] * schema.n_discrete + [x.mean for x in getattr(schema, "levels", ())]
     basis, scales = choose_basis(states, schema.layer.n_states.numpy().astype(np.int64), means)
+    coupled = partial(copula.start, basis, scales, states, n_rows, random.derive(seed, "start"))
     if shape.is_restricted:
         draws_gaps = bool((states < 0).mean() <= _MOST_DRAWN_GAPS)
         start, doubt = copula.without_couplings(basis, scales, n_rows, draws_gaps), None
+        if draws_gaps and schema.layer.size <= WIDE:
+            start.regressions = coupled()[0].regressions
     else:
-        start, doubt = copula.start(basis, scales, states, n_rows, random.derive(seed, "start"))
+        start, doubt = coupled()
     own = own if start.draws_gaps else replace(own, n_chains=0)
     n_gappy = source.n_rows if start.draws_gaps and source.gaps_a_row is not None else 0
     learner = TableLearner(start, shape.n_hidden, own, seed, n_gappy, "l2" not in chosen)

@@ -67,12 +67,12 @@ def _add(array: Array, at: int, vector: Floats) -> None:
 
 
 @inline
-def _uniform(counter: int, draw: int, unit: int) -> float:
+def uniform_at(counter: int, draw: int, unit: int) -> float:
     return first(uniforms(key_at(counter, draw), unit))
 
 
 @routine
-def _move(m: Cells, field: Array, column: int, old: int, new: int) -> None:
+def move(m: Cells, field: Array, column: int, old: int, new: int) -> None:
     """Bring the fields up to date with a cell's new state."""
     start, width = m.starts[column], len(field)
     for k in range(m.firsts[column + 1] - m.firsts[column]):
@@ -85,13 +85,13 @@ def _move(m: Cells, field: Array, column: int, old: int, new: int) -> None:
 
 
 @routine
-def _start(m: Cells, field: Array, states: Array) -> None:
+def start_fields(m: Cells, field: Array, states: Array) -> None:
     n_lateral = len(field) - len(m.hidden_bias)
     for i in range(len(field)):
         field[i] = 0 if i < n_lateral else m.hidden_bias[i - n_lateral]
     for column in range(len(states)):
         if states[column] != ABSENT:
-            _move(m, field, column, np.int64(ABSENT), np.int64(states[column]))
+            move(m, field, column, np.int64(ABSENT), np.int64(states[column]))
 
 
 @routine
@@ -109,7 +109,7 @@ def _hidden_without(m: Cells, s: Scratch, column: int, state: int) -> None:
 
 
 @routine
-def _logits(m: Cells, s: Scratch, column: int, beta: float, out: Array) -> None:
+def find_logits(m: Cells, s: Scratch, column: int, beta: float, out: Array) -> None:
     """A hidden unit multiplies a level's weight by p(off) + p(on) exp(the level's effect)."""
     start, total, n_hidden = m.starts[column], len(m.bias), len(m.hidden_bias)
     n_features = m.firsts[column + 1] - m.firsts[column] if len(s.field) > n_hidden else 0
@@ -128,7 +128,7 @@ def _logits(m: Cells, s: Scratch, column: int, beta: float, out: Array) -> None:
 
 
 @routine
-def _normalise(law: Array, count: int) -> float:
+def normalise(law: Array, count: int) -> float:
     """Turn logits into probabilities, and return the log of their normaliser."""
     tops, sums = _get(law, 0), splat(0.0)
     for at in range(LANES, count, LANES):
@@ -145,7 +145,7 @@ def _normalise(law: Array, count: int) -> float:
 
 
 @routine
-def _choose(law: Array, count: int, u: float) -> int:
+def choose(law: Array, count: int, u: float) -> int:
     chosen = 0
     for level in range(count):
         if law[level] > 0:
@@ -160,8 +160,8 @@ def _redraw(m: Cells, s: Scratch, states: Array, column: int, beta: float, u: fl
     """A mirrored draw goes from quantile q to 1 - q, which keeps the law and travels further."""
     old, count = np.int64(states[column]), m.n_levels[column]
     _hidden_without(m, s, column, old)
-    _logits(m, s, column, beta, s.law)
-    _normalise(s.law, count)
+    find_logits(m, s, column, beta, s.law)
+    normalise(s.law, count)
     if beta == 1 and m.is_ordered[column] and old != ABSENT:
         if u < _MIRRORED:
             u = 1 - s.law[old] * u / _MIRRORED
@@ -169,9 +169,9 @@ def _redraw(m: Cells, s: Scratch, states: Array, column: int, beta: float, u: fl
                 u -= s.law[level]
         else:
             u = (u - _MIRRORED) / (1 - _MIRRORED)
-    states[column] = new = _choose(s.law, count, u)
+    states[column] = new = choose(s.law, count, u)
     if new != old:
-        _move(m, s.field, column, old, new)
+        move(m, s.field, column, old, new)
 
 
 @routine
@@ -184,25 +184,25 @@ def _redraw_pair(m: Cells, s: Scratch, states: Array, pair: int, key: int) -> No
         store(s.on, at, LANES, on)
         store(s.off, at, LANES, 1 - on)
     for column in (one, other):
-        _move(m, s.field, column, np.int64(states[column]), np.int64(ABSENT))
-    _logits(m, s, one, 1.0, s.law)
-    _logits(m, s, other, 1.0, s.other_law)
+        move(m, s.field, column, np.int64(states[column]), np.int64(ABSENT))
+    find_logits(m, s, one, 1.0, s.law)
+    find_logits(m, s, other, 1.0, s.other_law)
     width = m.starts[other + 1] - m.starts[other]
     trial = s.other_law[width:]
     for level in range(m.n_levels[one] + 1):
         is_last = level == m.n_levels[one]
         if is_last:
-            _normalise(s.law, m.n_levels[one])
-            states[one] = _choose(s.law, m.n_levels[one], _uniform(key, 1, 0))
+            normalise(s.law, m.n_levels[one])
+            states[one] = choose(s.law, m.n_levels[one], uniform_at(key, 1, 0))
         row = table + (states[one] if is_last else level) * width
         for at in range(0, width, LANES):
             store(trial, at, LANES, _get(s.other_law, at) + _get(m.pair_tables, row + at))
-        log_normaliser = _normalise(trial, width)
+        log_normaliser = normalise(trial, width)
         if not is_last:
             s.law[level] += log_normaliser
-    states[other] = _choose(trial, m.n_levels[other], _uniform(key, 1, 1))
+    states[other] = choose(trial, m.n_levels[other], uniform_at(key, 1, 1))
     for column in (one, other):
-        _move(m, s.field, column, np.int64(ABSENT), np.int64(states[column]))
+        move(m, s.field, column, np.int64(ABSENT), np.int64(states[column]))
 
 
 @routine
@@ -212,7 +212,7 @@ def _redraw_pairs(m: Cells, s: Scratch, states: Array, free: Array, key: int) ->
         one, other = m.pairs[pair, 0], m.pairs[pair, 1]
         size = m.n_levels[one] * (m.starts[other + 1] - m.starts[other])
         own = np.int64(key_at(key, pair + 1))
-        if free[one] and free[other] and _uniform(own, 2, 0) * size < _PAIR_LEVELS_A_SWEEP:
+        if free[one] and free[other] and uniform_at(own, 2, 0) * size < _PAIR_LEVELS_A_SWEEP:
             _redraw_pair(m, s, states, pair, own)
 
 
@@ -225,7 +225,7 @@ def _any(flags: Array) -> bool:
 
 
 @inline
-def _scratch_of(s: Scratch, task: int) -> Scratch:
+def scratch_of(s: Scratch, task: int) -> Scratch:
     return Scratch(s.field[task], s.on[task], s.off[task], s.law[task], s.other_law[task])
 
 
@@ -234,19 +234,19 @@ def _sweep(
     task: int, n_tasks: int, m: Cells, scratches: Scratch, states: Array, free: Array,
     counters: Array, betas: Array, n_looks: int, laws: Array,
 ) -> None:  # fmt: skip
-    s = _scratch_of(scratches, task)
+    s = scratch_of(scratches, task)
     begin, end = share(task, n_tasks, len(states))
     for row in range(begin, end):
         own = states[row]
         if not _any(free[row]):
             continue
-        _start(m, s.field, own)
+        start_fields(m, s.field, own)
         for sweep in range(len(betas)):
             beta, key = betas[sweep], np.int64(key_at(counters[row], sweep))
             for column in range(len(own)):
                 if not free[row, column]:
                     continue
-                u = np.float64(_uniform(key, 0, column))
+                u = np.float64(uniform_at(key, 0, column))
                 _redraw(m, s, own, column, beta, u)
                 if sweep >= len(betas) - n_looks:
                     for at in range(0, m.n_levels[column], LANES):
@@ -259,16 +259,16 @@ def _sweep(
 def _laws(
     task: int, n_tasks: int, m: Cells, scratches: Scratch, states: Array, wanted: Array, laws: Array
 ) -> None:
-    s = _scratch_of(scratches, task)
+    s = scratch_of(scratches, task)
     begin, end = share(task, n_tasks, len(states))
     for row in range(begin, end):
-        _start(m, s.field, states[row])
+        start_fields(m, s.field, states[row])
         for column in range(states.shape[1]):
             if wanted[row, column]:
                 law = laws[row, m.starts[column] :]
                 _hidden_without(m, s, column, np.int64(states[row, column]))
-                _logits(m, s, column, 1.0, law)
-                _normalise(law, m.n_levels[column])
+                find_logits(m, s, column, 1.0, law)
+                normalise(law, m.n_levels[column])
 
 
 @routine
@@ -299,10 +299,10 @@ def _gradient(
     task: int, n_tasks: int, m: Cells, scratches: Scratch, states: Array, known: Array,
     g: Gradient,
 ) -> None:  # fmt: skip
-    s, n_hidden, total = _scratch_of(scratches, task), len(m.hidden_bias), len(m.bias)
+    s, n_hidden, total = scratch_of(scratches, task), len(m.hidden_bias), len(m.bias)
     weight = np.float32(1 / len(states))
     for row in range(len(states)):
-        _start(m, s.field, states[row])
+        start_fields(m, s.field, states[row])
         for h in range(n_hidden):
             s.other_law[h] = 0
         for column in range(states.shape[1]):
@@ -316,9 +316,9 @@ def _gradient(
             if not known[row, column]:
                 continue
             _hidden_without(m, s, column, state)
-            _logits(m, s, column, 1.0, s.law)
+            find_logits(m, s, column, 1.0, s.law)
             logit = s.law[state]
-            g.log_p[0] += weight * (logit - _normalise(s.law, count))
+            g.log_p[0] += weight * (logit - normalise(s.law, count))
             s.law[state] -= 1
             for at in range(0, count, LANES):
                 store(s.law, at, LANES, _get(s.law, at) * -weight)
@@ -341,7 +341,7 @@ def _zeros(*shape: int) -> Array:
     return np.zeros(shape, np.float32)
 
 
-def _scratch(m: Cells, n_tasks: int) -> Scratch:
+def make_scratch(m: Cells, n_tasks: int) -> Scratch:
     n_hidden, widest = len(m.hidden_bias), int(m.n_levels.max()) + LANES
     sizes = m.weights.shape[1], n_hidden, n_hidden, widest, 2 * widest + n_hidden
     return Scratch(*(_zeros(n_tasks, size) for size in sizes))
@@ -356,14 +356,14 @@ def sweep(
     """
     laws = _zeros(len(states) if n_looks else 0, len(m.bias))
     n_tasks = count_tasks(200 * states.size * len(betas), len(states))
-    _sweep(n_tasks, m, _scratch(m, n_tasks), states, free, counters, betas, n_looks, laws)
+    _sweep(n_tasks, m, make_scratch(m, n_tasks), states, free, counters, betas, n_looks, laws)
     return laws
 
 
 def laws(m: Cells, states: Array, wanted: Array) -> Array:
     """Return the law of each wanted cell given the states of all others, as [row, level]."""
     found, n_tasks = _zeros(len(states), len(m.bias)), count_tasks(200 * states.size, len(states))
-    _laws(n_tasks, m, _scratch(m, n_tasks), states, wanted, found)
+    _laws(n_tasks, m, make_scratch(m, n_tasks), states, wanted, found)
     return found
 
 
@@ -372,5 +372,5 @@ def gradient(m: Cells, states: Array, known: Array) -> Gradient:
     by_row = len(states), m.firsts[-1] if m.weights.shape[1] > len(m.hidden_bias) else 0
     shapes = by_row, by_row, m.bias.shape, m.effects.shape, m.hidden_bias.shape, (1,)
     found = Gradient(*(_zeros(*shape) for shape in shapes))
-    _gradient(1, m, _scratch(m, 1), states, known, found)
+    _gradient(1, m, make_scratch(m, 1), states, known, found)
     return found

@@ -72,7 +72,7 @@ _OF_CLASSES: dict[type, tuple[str, str]] = {
     Tabular: ("tabular", "table layer seed"),
     TableMachine: (
         "table_machine",
-        "basis bias couplings weights hidden_bias pairs draws_gaps doubt",
+        "basis bias couplings weights hidden_bias pairs draws_gaps doubt proposal",
     ),
     Doubt: ("doubt", "spread n_rows"),
     Basis: ("basis", "n_levels n_features is_ordered values log_shares"),
