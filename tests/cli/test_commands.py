@@ -42,6 +42,19 @@ def test_help_loads_nothing_heavy():
     assert "--resume" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
+def test_given_takes_ranges_and_sets(run):
+    run(f"fit people.csv -o model {QUICK}")
+    table = boltzkit.read("people.csv")
+    cities, low = sorted(table.city.dropna().unique())[:2], int(table.age.median())
+    towns = " ".join(f"--given city={x}" for x in cities)
+    run(f"sample model -o new.csv --seed 0 --given age={low}..{low + 2} --given gain=..0 {towns}")
+    new = boltzkit.read("new.csv")
+    assert (set(new.city), set(new.age)) == (set(cities), {low, low + 1, low + 2})
+    assert (new.gain <= 0).all()
+    for mistake in ("age=9..3", "age=a..", "age=1..30 --given age=50"):
+        assert "one range" in run(f"sample model -o new.csv --given {mistake}", status=1)
+
+
 def test_demo(run):
     trained, independent = (
         float(line.split(": ")[1].split()[0]) for line in run("demo").splitlines()[:2]

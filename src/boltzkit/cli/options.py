@@ -125,6 +125,37 @@ def pairs(option: str, items: list[str] | None) -> dict[str, str]:
     return result
 
 
+def given_values(items: list[str] | None, types: dict[Any, str]) -> dict[str, Any]:
+    """For each column that `--given` names, a value, a list of values, or an interval."""
+    from ..tables.columns import NUMBER_TYPES
+
+    numeric = {str(name) for name, kind in types.items() if kind in NUMBER_TYPES}
+    listed: dict[str, list[str]] = {}
+    for item in items or ():
+        [(name, value)] = pairs("--given", [item]).items()
+        listed.setdefault(name, []).append(value)
+    result: dict[str, Any] = {}
+    for name, values in listed.items():
+        if name in numeric and any(".." in value for value in values):  # A label may hold dots.
+            result[name] = _interval(name, values)
+        else:
+            result[name] = values[0] if len(values) == 1 else values
+    return result
+
+
+def _interval(name: str, values: list[str]) -> Any:
+    import pandas as pd
+
+    try:
+        [(low, _, high)] = (value.partition("..") for value in values)
+        return pd.Interval(float(low or "-inf"), float(high or "inf"), "both")
+    except ValueError:
+        raise ValueError(
+            f"--given takes one range for {name!r}, such as 20..30, 20.. or ..30 with the lower "
+            f"end first, but got {', '.join(values)}."
+        ) from None
+
+
 def split_targets(X: Any, names: list[str]) -> tuple[Any, Any]:
     """The other columns, and a frame of the named ones. An array's columns go by position."""
     import numpy as np

@@ -22,6 +22,7 @@ from .options import (
     check_table_output,
     chosen_seed,
     features_and_targets,
+    given_values,
     pairs,
     reads_data,
     rows_to_score,
@@ -123,7 +124,12 @@ def sample(
     output: Output,
     n: Annotated[int, Option("-n", help="How many rows.")] = 100,
     given: Annotated[
-        list[str] | None, Option(metavar="COLUMN=VALUE", help="Fix a column. Repeatable.")
+        list[str] | None,
+        Option(
+            metavar="COLUMN=VALUE",
+            help="Fix a column, or keep a number within LOW..HIGH. Name a column again to allow "
+            "more values.",
+        ),
     ] = None,
     temperature: Annotated[float, Option(help="Below 1 favours likely rows.")] = 1.0,
     seed: Seed = None,
@@ -138,6 +144,7 @@ def sample(
     \b
     Example:
       boltzkit sample penguins.safetensors -n 500 -o new.csv --given species=Gentoo
+      boltzkit sample penguins.safetensors -o heavy.csv --given body_mass_g=5000..
     """
     is_picture = output.suffix.lower() == ".png"
     check_output(output, [model_path]) if is_picture else check_table_output(output, model_path)
@@ -146,7 +153,8 @@ def sample(
     allowed = {site: list(letters) for site, letters in pairs("--allow", allow).items()}
     if (allowed or no_gaps) and not hasattr(model, "contacts"):
         raise ValueError("--allow and --no-gaps need an rbm, bm or dbm of sequences.")
-    conditions, gaps = allowed | pairs("--given", given), {"gaps": False} if no_gaps else {}
+    conditions = allowed | given_values(given, model.column_types_)
+    gaps = {"gaps": False} if no_gaps else {}
     rows = model.sample(n, conditions, temperature, chosen_seed(seed), **gaps)
     if is_picture:
         from ..plots import image_grid

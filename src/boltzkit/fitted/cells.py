@@ -90,7 +90,11 @@ def log_probabilities(model: Fitted[Law], X: Any) -> Any:
     schema, rows = model.schema, model.rows(X)
 
     def of_chunk(codes: Tensor) -> np.ndarray:
-        found, known, odd = np.full(codes.shape, np.nan), ~codes.isnan(), schema.unseen(codes)
+        found, known, odd = (
+            np.full(codes.shape, np.nan),
+            ~codes.isnan(),
+            unseen.cells(schema, codes),
+        )
         odd = torch.zeros_like(known) if odd is None else odd
         odd[:, schema.n_built_in :] = False
         codes = codes.masked_fill(odd, torch.nan)  # An unseen label says nothing of other cells.

@@ -11,7 +11,7 @@ from ..backends.cpu.survey import survey
 from ..backends.devices import upload
 from ..couplings import States
 from ..models.machine import has_gaps
-from ..tables import output, unseen
+from ..tables import guesses, output, unseen
 from ..tables.containers import as_table, dense, singles, spans
 from .body import Body
 from .chunks import collect
@@ -50,7 +50,7 @@ def decode(model: Fitted[Body], H: Any) -> Any:
 
     def best_codes(span: slice) -> np.ndarray:
         means = model.body.visible_means(upload(torch.from_numpy(hidden[span]), model.device))
-        return schema.best_codes(schema.summary(*means), soft=True)
+        return guesses.best_codes(schema, schema.summary(*means), soft=True)
 
     codes = collect(len(hidden), map(best_codes, spans(len(hidden), _cells_a_row(model.body))))
     return output.present(schema, codes, soft=True, like=table)

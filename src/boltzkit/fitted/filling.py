@@ -9,7 +9,7 @@ from torch import Tensor
 from ..backends import random
 from ..backends.devices import CPU, check_room
 from ..models.machine import has_gaps
-from ..tables import families, output
+from ..tables import families, guesses, output
 from .body import Body
 from .chunks import collect
 from .model import Fitted
@@ -20,7 +20,7 @@ def best_codes(model: Fitted[Body], codes: Tensor, soft: bool = False) -> np.nda
     if has_gaps(codes):
         gappy = codes.isnan().any(1)
         means = body.expect(model.states(codes[gappy]), lambda x: schema.summary(x, body.visible))
-        result[gappy.numpy()] = schema.best_codes(means, soft)
+        result[gappy.numpy()] = guesses.best_codes(schema, means, soft)
     return result
 
 

@@ -37,7 +37,7 @@ def independent(
     schema = model.schema
     check_room("The result", 4 * n * len(schema.places), CPU)
     values, limits = conditions.split(schema, given)
-    fixed, row = schema.given_row(values)
+    fixed, row = conditions.given_row(schema, values)
     is_direct = isinstance(model.body, Tabular)  # Its sampler keeps to the conditions by itself.
     shares = {x.place: x.shares(schema) for x in limits if is_direct}
     draw = sampler(row, shares=shares) if shares else sampler(row)

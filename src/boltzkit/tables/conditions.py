@@ -1,4 +1,4 @@
-"""Conditions that allow a column several values: a set of them, or an interval."""
+"""What `given` allows a column: one value, a set of them, or an interval."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
+from . import codes as coding
+from .checking import checked
 from .columns import DISCRETE_TYPES
 from .ordered import Levels
 from .ordered_schema import OrderedSchema
 from .schema import Schema
+from .unseen import seen_codes
 
 _SETS = set, frozenset, list, tuple, range, np.ndarray, pd.Index, pd.Series
 
@@ -34,7 +39,7 @@ class Condition:
         """Return the part of each state of a discrete or ordered column that is allowed."""
         if (levels := _levels(schema, self.place)) is not None:
             return self._shares(levels).sum(1)
-        return np.isin(schema.seen_codes(self.place), [low for low, _ in self.pieces]) * 1.0
+        return np.isin(seen_codes(schema, self.place), [low for low, _ in self.pieces]) * 1.0
 
     def redraw(self, schema: Schema, codes: np.ndarray, u: np.ndarray) -> None:
         """Move each number to the allowed part of its level, by two uniform numbers a row."""
@@ -46,6 +51,25 @@ class Condition:
         for number, piece in enumerate(self.pieces):
             rows = chosen == number
             codes[rows, self.place] = levels.draw(level[rows], u[rows, 1], *piece)
+
+
+def given_row(schema: Schema, given: Mapping[Any, Any]) -> tuple[np.ndarray, Tensor]:
+    """The codes and the states of one row that holds only these values."""
+    codes = np.full((1, len(schema.places)), np.nan)
+    for name, value in given.items():
+        column = schema.modelled[place := schema.place_named(name)]
+        if schema.alphabet and isinstance(value, str):
+            value = value.upper().translate(schema.alphabet.spelling)
+        if column.labels is not None and coding.label_numbers(column.labels, [value])[0] < 0:
+            raise ValueError(
+                f"given has {value!r} for {name!r}, whose values are {column.labels[:20]}."
+            )
+        code = coding.of_frame([column], pd.Series([value]).to_frame(), np.zeros(1, int))[0, 0]
+        if column.labels is None and column.type in DISCRETE_TYPES and code not in column.values:
+            low, high = column.values
+            raise ValueError(f"given has {value!r} for {name!r}, which must be {low} or {high}.")
+        codes[0, place] = code
+    return codes, schema.states(torch.from_numpy(checked(schema, codes).codes))
 
 
 def _levels(schema: Schema, place: int) -> Levels | None:
@@ -75,7 +99,7 @@ def _condition(schema: Schema, name: Any, allowed: Any) -> Condition:
     else:
         if isinstance(allowed, pd.Interval):
             allowed = [x for x in column.values if not isinstance(x, str) and x in allowed]
-        codes = {float(schema.given_row({name: value})[0][0, place]) for value in allowed}
+        codes = {float(given_row(schema, {name: value})[0][0, place]) for value in allowed}
         pieces = [(code, code) for code in sorted(codes) if not np.isnan(code)]
     found = Condition(name, place, pieces)
     if not pieces or (levels is not None and not found.shares(schema).any()):

@@ -24,7 +24,7 @@ class OrderedSchema(Schema):
     def layer(self) -> Layer:
         runs = itertools.groupby(map(len, self.levels))
         blocks = (Categorical(len(list(run)), count) for count, run in runs)
-        return Layer((*self._discrete.blocks, *blocks))
+        return Layer((*self.discrete.blocks, *blocks))
 
     @cached_property
     def levels_at(self) -> dict[int, Levels]:
@@ -49,7 +49,7 @@ class OrderedSchema(Schema):
         return codes
 
     def summary(self, means: Tensor, units: Layer | None) -> Tensor:
-        at = self._discrete.width
+        at = self.discrete.width
         laws = means[:, at : self.layer.width].double().split(list(map(len, self.levels)), 1)
         values = [
             law @ torch.from_numpy(levels.mean).to(law.device) / law.sum(1)

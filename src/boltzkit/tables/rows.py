@@ -12,9 +12,10 @@ from scipy import sparse
 from torch import Tensor
 
 from . import unseen
+from .checking import Checked, checked
 from .codes import UNSEEN, UnseenCategoryWarning
 from .containers import Joined, Subset, Table, spans, stored_values, survey_table, take
-from .schema import Checked, Schema
+from .schema import Schema
 
 Bits = Literal["soft", "whole", "clip"]
 _LARGE = sparse.sparray, np.memmap, Subset, Joined
@@ -50,7 +51,7 @@ class Rows:
         self, cells_a_row: int, multiple: int = 1
     ) -> Iterator[tuple[slice, Checked]]:
         for span in spans(len(self), max(cells_a_row, self.schema.layer.width), multiple):
-            part = self.schema.checked(self.codes(span), self._bits == "clip")
+            part = checked(self.schema, self.codes(span), self._bits == "clip")
             if part.has_fractions and self._bits == "whole":
                 raise ValueError("This needs bits, not probabilities. Draw or round them first.")
             self.has_fractions |= part.has_fractions

@@ -1,13 +1,13 @@
 """The fixed map between a user's columns and a machine's visible units.
 
 Values become codes (see `codes`), whose columns are sorted by unit type, and codes become states.
+`checking` vets the codes, and `guesses` turns mean states back into them.
 """
 
 import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,22 +15,13 @@ import torch
 from torch import Tensor
 
 from ..backends import random
-from ..backends.cpu.survey import survey
-from ..units import FAMILIES, Categorical, Gaussian, Layer, Units, family_named
+from ..units import FAMILIES, Categorical, Gaussian, Layer, family_named
 from . import codes as coding
 from .alphabets import Alphabet
-from .codes import UNSEEN
 from .columns import DISCRETE_TYPES, NUMBER_TYPES, Column, Hints, of_letters
-from .containers import Table, column_names, dense, is_letters, singles, value_range
+from .containers import Table, column_names, dense, is_letters, singles
 from .families import Sites
 from .numbers import Numbers
-
-
-class Checked(NamedTuple):
-    codes: np.ndarray
-    has_gaps: bool
-    has_fractions: bool  # in columns of bits
-    has_unseen: bool
 
 
 @dataclass(eq=False)
@@ -52,7 +43,7 @@ class Schema:
         """For arrays of bits or of spins."""
         columns = [Column(i, kind, "float64") for i in range(count)]
         schema = cls("array", columns, np.arange(count), None)
-        schema._discrete = Layer((FAMILIES[kind](count),))
+        schema.discrete = Layer((FAMILIES[kind](count),))
         return schema
 
     @cached_property
@@ -71,7 +62,7 @@ class Schema:
 
     @cached_property
     def n_discrete(self) -> int:
-        return self._discrete.size
+        return self.discrete.size
 
     @cached_property
     def n_built_in(self) -> int:
@@ -97,7 +88,8 @@ class Schema:
         return any(column.fractions for column in self.columns)
 
     @cached_property
-    def _discrete(self) -> Layer:
+    def discrete(self) -> Layer:
+        """The units of all columns but the numbers."""
         blocks = []
         for (_, kind, n_states), run in itertools.groupby(self.modelled, sort_key):
             size = len(list(run))
@@ -111,9 +103,9 @@ class Schema:
     @cached_property
     def layer(self) -> Layer:
         if self.numbers is None:
-            return self._discrete
+            return self.discrete
         real = Gaussian(len(self.places) - self.n_discrete)
-        return Layer((*self._discrete.blocks, *self.numbers.atom_blocks, real))
+        return Layer((*self.discrete.blocks, *self.numbers.atom_blocks, real))
 
     @cached_property
     def place_of_unit(self) -> np.ndarray:
@@ -207,72 +199,12 @@ class Schema:
         return np.require(codes, np.float64, ["C", "W"])
 
     @cached_property
-    def _is_one_coding(self) -> bool:
+    def is_one_coding(self) -> bool:
         """Whether all columns are plain bits, or all plain spins. Other values are then errors."""
         first = self.modelled[0]
         return not self.has_real and all(
             column.type == first.type and column.labels is None for column in self.modelled
         )
-
-    def checked(self, codes: np.ndarray, clip: bool = False) -> Checked:
-        """Float codes, in which values that the units cannot take are refused or marked UNSEEN.
-
-        With `clip`, columns of bits take the nearest probability instead.
-        """
-        given, codes = codes, self.floats(codes)
-        whole, has_fractions, has_unseen = survey(singles(codes)), False, False
-        if np.inf in (-whole.low, whole.high):
-            value_range(given)  # refuses it, unless only float32 overflowed
-        for block, units, _ in self._discrete.spans:
-            if block.name not in DISCRETE_TYPES:
-                _check_states(block, torch.from_numpy(codes[:, units]))
-                continue
-            is_all = block.size == codes.shape[1]
-            found = whole if is_all else survey(singles(codes[:, units]))
-            if isinstance(block, Categorical):
-                has_unseen |= found.low == UNSEEN
-                continue
-            is_spin = block.name == "spin"
-            is_out = found.has_non_spins if is_spin else found.low < 0 or found.high > 1
-            takes_fractions = clip or self._is_one_coding or self.has_fractions
-            has_fractions |= found.has_fractions and takes_fractions
-            if not is_out and (takes_fractions or not found.has_fractions):
-                continue
-            if self._is_one_coding and (is_spin or not clip):
-                _refuse_coding(is_spin, *value_range(given))
-            codes = codes.copy()
-            codes[:, units] = self._marked(codes[:, units], units, is_spin, clip)
-            has_unseen |= bool((codes[:, units] == UNSEEN).any())
-        return Checked(codes, whole.has_gaps, has_fractions, has_unseen)
-
-    def _marked(self, codes: np.ndarray, units: slice, is_spin: bool, clip: bool) -> np.ndarray:
-        """The codes of a two-valued block, with UNSEEN for each value that it cannot take."""
-        if is_spin:
-            return np.where(np.abs(np.abs(codes) - 1) > 0, UNSEEN, codes)
-        is_plain = np.array([column.labels is None for column in self.modelled[units]])
-        if clip:
-            return np.where(is_plain, codes.clip(0, 1), codes)
-        nearest = codes.clip(0, 1) if self.has_fractions else codes.clip(0, 1).round()
-        return np.where(np.abs(codes - nearest) > 0, UNSEEN, codes)
-
-    def unseen(self, codes: Tensor) -> Tensor | None:
-        """The cells of checked codes whose column never had their value; None if there are none."""
-        if self._is_one_coding:
-            return None
-        mask = codes == UNSEEN
-        mask[:, self.n_built_in :] = False
-        if self.numbers is not None:
-            mask[:, self.n_discrete :] = self.numbers.is_unseen(codes[:, self.n_discrete :])
-        return mask if mask.any() else None
-
-    def seen_codes(self, place: int) -> Tensor:
-        """Every code of a column that has only a few."""
-        if self.numbers is not None and place >= self.n_discrete:
-            atoms = self.numbers.atoms[place - self.n_discrete]
-            return atoms[~atoms.isnan()]
-        column = self.modelled[place]
-        numbers = torch.arange(len(column.values))
-        return 2 * numbers - 1 if column.type == "spin" else numbers
 
     def states(self, codes: Tensor, counters: Tensor | None = None) -> Tensor:
         """Float32 states. With random streams, they are drawn from all that a row stands for."""
@@ -288,7 +220,7 @@ class Schema:
 
     def values(self, codes: Tensor) -> Tensor:
         """One-hot categories and two-valued codes, then numbers in the user's units. Gaps stay."""
-        discrete, layer = codes[:, : self.n_discrete], self._discrete
+        discrete, layer = codes[:, : self.n_discrete], self.discrete
         if not self.n_discrete:
             return codes.double()
         features = layer.known_features(discrete).masked_fill(
@@ -300,7 +232,7 @@ class Schema:
     def is_amount(self) -> np.ndarray:
         """For each column of `values`."""
         n_real = len(self.places) - self.n_discrete
-        return np.repeat([False, True], [self._discrete.width, n_real])
+        return np.repeat([False, True], [self.discrete.width, n_real])
 
     @cached_property
     def place_of_feature(self) -> np.ndarray:
@@ -325,7 +257,7 @@ class Schema:
         """Mean features, with each real column's replaced by its mean value, so that draws of
         them can be averaged. `units` give the variances about the means, if there are any.
         """
-        means, at = means[:, : self.layer.width], self._discrete.width
+        means, at = means[:, : self.layer.width], self.discrete.width
         if self.numbers is None:
             return means
         precision = None if units is None else units.blocks[-1].parameters["precision"].cpu()
@@ -333,31 +265,10 @@ class Schema:
         return torch.cat([means[:, :at].double(), real.to(means.device)], 1)
 
     @cached_property
-    def _unrounded(self) -> tuple[np.ndarray, np.ndarray]:
+    def unrounded(self) -> tuple[np.ndarray, np.ndarray]:
         """The columns that hold probabilities, and those with plain numbers too."""
         fractions = np.array([column.fractions for column in self.modelled])
         return fractions, fractions | [column.labels is None for column in self.modelled]
-
-    def best_codes(self, summary: Tensor, soft: bool = False) -> np.ndarray:
-        """The likeliest category or the mean of each column. `soft` rounds no plain numbers."""
-        summary, parts = summary.cpu(), []
-        if soft and self.is_plain and not self.has_real:
-            return summary.numpy()
-        for block, units, columns in self._discrete.spans:
-            means = summary[:, columns]
-            if isinstance(block, Categorical):
-                parts.append(block.by_unit(means).argmax(2).to(means.dtype))
-                continue
-            if block.name not in DISCRETE_TYPES:
-                parts.append(means)
-                continue
-            is_on = means > (0 if block.name == "spin" else 0.5)
-            keep = torch.from_numpy(self._unrounded[soft][units])
-            parts.append(torch.where(keep, means, block.nth_state(is_on.to(means.dtype))))
-        if self.has_real:
-            real = summary[:, self.n_discrete - len(self.places) :]
-            parts.append(real if soft else self.settled(real))
-        return torch.cat(parts, 1).numpy()
 
     def settled(self, numbers: Tensor) -> Tensor:
         """The nearest values that the columns of numbers can hold."""
@@ -380,50 +291,6 @@ class Schema:
                 f"{argument} names {name!r}, but the model's columns are {list(found)[:20]}."
             )
         return found[str(name)]
-
-    def given_row(self, given: Mapping[Any, Any]) -> tuple[np.ndarray, Tensor]:
-        """The codes and the states of one row that holds only these values."""
-        codes = np.full((1, len(self.places)), np.nan)
-        for name, value in given.items():
-            column = self.modelled[place := self.place_named(name)]
-            if self.alphabet and isinstance(value, str):
-                value = value.upper().translate(self.alphabet.spelling)
-            if column.labels is not None and coding.label_numbers(column.labels, [value])[0] < 0:
-                raise ValueError(
-                    f"given has {value!r} for {name!r}, whose values are {column.labels[:20]}."
-                )
-            code = coding.of_frame([column], pd.Series([value]).to_frame(), np.zeros(1, int))[0, 0]
-            if (
-                column.labels is None
-                and column.type in DISCRETE_TYPES
-                and code not in column.values
-            ):
-                low, high = column.values
-                raise ValueError(
-                    f"given has {value!r} for {name!r}, which must be {low} or {high}."
-                )
-            codes[0, place] = code
-        return codes, self.states(torch.from_numpy(self.checked(codes).codes))
-
-
-def _check_states(block: Units, values: Tensor) -> None:
-    is_possible = block.log_base(values).isfinite()
-    if block.n_states:
-        is_possible &= torch.isin(values, block.nth_state(torch.arange(block.n_states).to(values)))
-    if len(odd := values[~is_possible & ~values.isnan()]):
-        raise ValueError(
-            f"{block.name} units cannot be {float(odd[0]):g}. Correct it, or make it NaN."
-        )
-
-
-def _refuse_coding(is_spin: bool, low: float, high: float) -> NoReturn:
-    if is_spin:
-        raise ValueError("The model was fitted on spins: give only -1, +1 or NaN.")
-    raise ValueError(
-        f"The model was fitted on bits or probabilities, but the data runs from {low:g} to "
-        f"{high:g}. Scale it to [0, 1] as the training rows were, or refit with "
-        "visible='gaussian'."
-    )
 
 
 def sort_key(column: Column) -> tuple[int, str, int]:

@@ -23,13 +23,34 @@ MARGIN = math.log(2)  # nats for each cell
 _MOST_SHOWN = 5
 
 
+def cells(schema: Schema, codes: Tensor) -> Tensor | None:
+    """The cells of checked codes whose column never had their value; None if there are none."""
+    if schema.is_one_coding:
+        return None
+    mask = codes == UNSEEN
+    mask[:, schema.n_built_in :] = False
+    if schema.numbers is not None:
+        mask[:, schema.n_discrete :] = schema.numbers.is_unseen(codes[:, schema.n_discrete :])
+    return mask if mask.any() else None
+
+
+def seen_codes(schema: Schema, place: int) -> Tensor:
+    """Every code of a column that has only a few."""
+    if schema.numbers is not None and place >= schema.n_discrete:
+        atoms = schema.numbers.atoms[place - schema.n_discrete]
+        return atoms[~atoms.isnan()]
+    column = schema.modelled[place]
+    numbers = torch.arange(len(column.values))
+    return 2 * numbers - 1 if column.type == "spin" else numbers
+
+
 def describe(schema: Schema, table: Table, unseen: np.ndarray) -> str:
     """Name some of the table's cells that are marked in `unseen`, a mask over the codes."""
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(dense(table))
     positions, parts = schema.positions(table), []
     for i in np.flatnonzero(unseen.any(0))[:_MOST_SHOWN].tolist():
-        column, cells = schema.modelled[i], frame.iloc[unseen[:, i], positions[i]]
-        values = [plain(value) for value in cells.unique()[:_MOST_SHOWN]]
+        column, own = schema.modelled[i], frame.iloc[unseen[:, i], positions[i]]
+        values = [plain(value) for value in own.unique()[:_MOST_SHOWN]]
         parts.append(f"column {column.name!r} has {values}, not {column.values[:_MOST_SHOWN]}")
     return "; ".join(parts)
 
@@ -41,7 +62,7 @@ def least_likely(
 
     Cells are settled one after another, so a row costs a score for each value of each such cell.
     """
-    unseen = schema.unseen(codes) if isinstance(codes, Tensor) else None
+    unseen = cells(schema, codes) if isinstance(codes, Tensor) else None
     if unseen is None:
         return codes, 0.0
     worst = codes.clone()
@@ -49,9 +70,9 @@ def least_likely(
     places = unseen.any(0).nonzero()[:, 0].tolist()
     for place in places:
         if place < schema.n_discrete:
-            discrete[discrete[:, place] == UNSEEN, place] = schema.seen_codes(place)[0].item()
+            discrete[discrete[:, place] == UNSEEN, place] = seen_codes(schema, place)[0].item()
     for place in places:
-        seen, rows = schema.seen_codes(place).to(worst), unseen[:, place].nonzero()[:, 0]
+        seen, rows = seen_codes(schema, place).to(worst), unseen[:, place].nonzero()[:, 0]
         for span in spans(len(rows), cells_a_row * (len(seen) + 1)):
             # The last trial keeps the cell as it is: a number may be worse than all that were seen.
             trials = worst[rows[span], None].repeat(1, len(seen) + 1, 1)
