@@ -87,7 +87,7 @@ def impute(name, truth, seed):
         filled, seconds = timed(method, gappy)
         found[who] = *errors(filled, truth, hidden), seconds
     shown = "; ".join(f"{who} {a:.3f} / {b:.3f} ({c:.1f} s)" for who, (a, b, c) in found.items())
-    covered = coverage(imputer.model_, gappy[:300], truth[:300], hidden[:300])
+    covered = coverage(imputer.model_, gappy, truth, hidden)
     print(f"{name}: {shown}; covered {covered:.3f}", flush=True)
     return pd.DataFrame(found, ["error", "wrong", "seconds"]).T
 

@@ -167,3 +167,16 @@ def test_categories_follow_only_the_columns_that_they_tell_about():
     basis = choose_basis(rows, np.array([60, 2, 2, 2, 2]), [None] * 5)[0]
     assert basis.n_features[0] == 1
     assert abs(np.corrcoef(basis.of_column(0)[0], np.arange(60) % 2)[0, 1]) > 0.99
+
+
+def test_a_number_gains_a_contrast_only_for_values_that_mean_more_than_their_size():
+    rng = np.random.default_rng(0)
+    size = rng.integers(30, size=600)
+    means, n_levels = [None, np.arange(30.0)], np.array([2, 30])
+    odd, by_size = size % 2, size + 8 * rng.standard_normal(600) > 15
+    marked, plain = (
+        choose_basis(np.column_stack([x, size]).astype(np.int16), n_levels, means)[0]
+        for x in (odd, by_size)
+    )
+    assert marked.n_features[1] == plain.n_features[1] + 1
+    assert abs(np.corrcoef(marked.of_column(1)[-1], np.arange(30) % 2)[0, 1]) > 0.95

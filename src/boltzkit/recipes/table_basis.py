@@ -12,6 +12,7 @@ _MOST_OF_NUMBERS, _MOST_CONTRASTS = 5, 16
 _LATER_SCALE = 0.35  # of a number's features after the first
 _LARGEST_VALUE = 4  # or an outlier's level would turn on the noise in the couplings
 _MOST_FEATURES = 400  # in all, unless there are more columns than that
+_MOST_EXTRA, _LEAST_EXTRA = 3, 0.1  # a number's contrasts, and the correlation that each must have
 _PRIOR_ROWS = 0.5  # in each level
 
 
@@ -48,11 +49,14 @@ def _of_numbers(shares: np.ndarray, means: np.ndarray, most: int) -> Features:
     return Features(values, _scales(values, shares) * np.where(range(len(values)), _LATER_SCALE, 1))
 
 
-def _of_categories(shares: np.ndarray, most: int, partners: np.ndarray | None = None) -> Features:
+def _of_categories(
+    shares: np.ndarray, most: int, partners: np.ndarray | None = None, least: float = 1e-7
+) -> Features:
     """Make contrasts. `partners` holds each category's mean of the other columns' features.
 
     Of many categories, only the contrasts that those means vary along are kept (correspondence
-    analysis), so categories that keep the same company share their couplings.
+    analysis), so categories that keep the same company share their couplings. Each must carry a
+    deviation of at least `least`.
     """
     roots = np.sqrt(shares)
     if partners is None:
@@ -60,20 +64,26 @@ def _of_categories(shares: np.ndarray, most: int, partners: np.ndarray | None = 
     else:
         contrasts = (partners - shares @ partners) * roots[:, None]
     directions, sizes, _ = np.linalg.svd(contrasts, full_matrices=False)
-    count = min(most, len(shares) - 1, int((sizes > 1e-7).sum()))
+    count = min(most, len(shares) - 1, int((sizes > least).sum()))
     values = directions[:, :count].T / roots
     return Features(values, _scales(values, shares))
 
 
-def _signal_shares(sums: np.ndarray, counts: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """Return the share of each partner's variance between categories that chance cannot explain.
+def _company(states: np.ndarray, known: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """Return each level's mean of the `partners`, beyond what its `known` features explain.
 
-    Contrasts that followed the rest would let the machine learn the noise of small categories.
+    Each partner is shrunk by the part of its variance between levels that chance would give, or
+    the machine would learn the noise of small levels.
     """
-    freedom = max(1, int(np.count_nonzero(counts)) - 1)
-    between = ((sums - counts * partners.mean(0)) ** 2 / counts.clip(1)).sum(0)
-    by_chance = partners.var(0) * (freedom + 2 * np.sqrt(2 * freedom))
-    return (1 - by_chance / between.clip(1e-12)).clip(0)
+    rows, n_levels = np.flatnonzero(states >= 0), known.shape[1]
+    members = sparse.csr_array((np.ones(len(rows)), (states[rows], rows)), (n_levels, len(states)))
+    sums, counts = members @ partners, members.sum(1)[:, None]
+    design = np.vstack([np.ones(n_levels), known]).T
+    sums -= counts * design @ np.linalg.lstsq(design.T @ (counts * design), design.T @ sums)[0]
+    freedom = max(1, int(np.count_nonzero(counts)) - design.shape[1])
+    by_chance = partners[rows].var(0) * (freedom + 2 * np.sqrt(2 * freedom)) if len(rows) else 0
+    between = (sums**2 / counts.clip(1)).sum(0)
+    return (1 - by_chance / between.clip(1e-12)).clip(0) * sums / (counts + 1)
 
 
 def _joined(parts: list[Features], shares: list[np.ndarray], is_ordered: np.ndarray) -> Basis:
@@ -87,6 +97,31 @@ def _joined(parts: list[Features], shares: list[np.ndarray], is_ordered: np.ndar
         np.hstack(padded).astype(np.float32),
         log_shares.astype(np.float32),
     )
+
+
+def _with_company(
+    parts: list[Features], shares: list[np.ndarray], basis: Basis, states: np.ndarray, most: int
+) -> list[Features]:
+    """Choose contrasts by the other columns, where a column has more levels than features.
+
+    They replace those of a label. A number gains them beside its smooth features, for values
+    that mean more than their size, such as a flat fare or one maker's engine.
+    """
+    n_spare = (_MOST_FEATURES - basis.firsts[-1]) // max(1, basis.is_ordered.sum())
+    is_open = (basis.n_levels - 1 > basis.n_features) & (~basis.is_ordered | (n_spare > 0))
+    if not is_open.any():
+        return parts
+    features, found = basis.of_states(states) * np.concatenate([x.scales for x in parts]), [*parts]
+    for j in np.flatnonzero(is_open):
+        (values, scales), others = parts[j], features[:, basis.column_of_feature != j]
+        if basis.is_ordered[j]:
+            company = _company(states[:, j], values, others)
+            extra = _of_categories(shares[j], min(_MOST_EXTRA, n_spare), company, _LEAST_EXTRA)
+            scales = np.append(scales, _LATER_SCALE * extra.scales)
+            found[j] = Features(np.vstack([values, extra.values]), scales)
+        else:
+            found[j] = _of_categories(shares[j], most, _company(states[:, j], values[:0], others))
+    return found
 
 
 def choose_basis(
@@ -108,16 +143,5 @@ def choose_basis(
         _of_categories(own, most) if x is None else _of_numbers(own, x, most)
         for own, x in zip(shares, means, strict=True)
     ]
-    basis = _joined(parts, shares, is_ordered)
-    if len(crowded := np.flatnonzero(~is_ordered & (n_levels - 1 > most))):
-        features = basis.of_states(states) * np.concatenate([x.scales for x in parts])
-    for j in crowded:
-        rows = np.flatnonzero(states[:, j] >= 0)
-        members = sparse.csr_array(
-            (np.ones(len(rows)), (states[rows, j], rows)), (n_levels[j], len(states))
-        )
-        others = features[:, basis.column_of_feature != j]
-        sums, counts = members @ others, members.sum(1)[:, None]
-        trust = _signal_shares(sums, counts, others[rows])
-        parts[j] = _of_categories(shares[j], most, trust * sums / (counts + 1))
+    parts = _with_company(parts, shares, _joined(parts, shares, is_ordered), states, most)
     return _joined(parts, shares, is_ordered), np.concatenate([x.scales for x in parts])
