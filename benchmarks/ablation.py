@@ -80,7 +80,9 @@ ABLATIONS = {
     ),
     "Collapse check": ablation({}, ("book", "retina", "few"), collapse_check=False),
     "Collapse check, 16 hidden": ablation({"n_hidden": 16}, ("groups",), collapse_check=False),
-    "Pruning": ablation({"n_hidden": None}, ("digits", "WW", "votes"), pruning=False),
+    "Pruning": ablation(
+        {"n_hidden": None, "revival": False}, ("digits", "WW", "votes"), pruning=False
+    ),
     "Revival": ablation(FIXED | {"n_hidden": 128}, ("digits", "WW", "votes"), revival=False),
     "DBM pre-training": ablation(STACKED, DEEP, pretrain=False),
     "DBM slowing": ablation(STACKED | {"hidden_sizes": (128, 64)}, DEEP, deep_slowing=False),

@@ -1,16 +1,17 @@
 """Deep networks on MNIST."""
 
 import numpy as np
-from common import arguments, density_set, mnist, timed
+from common import arguments, cpu_timed, density_set, mnist, timed
 
 from boltzkit import DBM, DBN, DBNAutoencoder, DBNClassifier
 
 
-def error(options, fine_tune):
+def error(options, fine_tune, **parameters):
     X, y, X_test, y_test = mnist(options.data, options.validation)
 
     def percent(**more):
-        model = DBNClassifier((500, 500, 2000), fine_tune=fine_tune, **options.parameters | more)
+        own = {"hidden_sizes": (500, 500, 2000)} | parameters | options.parameters | more
+        model = DBNClassifier(fine_tune=fine_tune, **own)
         return f"{100 * (1 - model.fit(X, y).score(X_test, y_test)):.2f}%"
 
     if fine_tune != "wake_sleep":
@@ -27,12 +28,16 @@ def autoencoder(options):
 
 def bound(options, kind, **parameters):
     train, test = density_set(options.data, "mnist", options.validation)
-    return str(kind(**parameters | options.parameters).fit(train).log_likelihood(test))
+    model, seconds = cpu_timed(lambda: kind(**parameters | options.parameters).fit(train))
+    live = (model.transform(test).std(0) > 0.01).mean()
+    estimate = model.log_likelihood(test)
+    return f"{estimate}; {live:.0%} of the top layer varies; fit {seconds:.0f} CPU s"
 
 
 CASES = {
     "backprop": lambda options: error(options, "backprop"),
     "wake-sleep": lambda options: error(options, "wake_sleep"),
+    "generative": lambda options: error(options, "wake_sleep", label_weight=1),
     "autoencoder": autoencoder,
     "dbn": lambda options: bound(
         options, DBN, hidden_sizes=(500, 2000), n_updates=4000, n_sweeps=5

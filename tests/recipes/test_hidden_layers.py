@@ -15,7 +15,7 @@ SPARSE = {"l1": 0.002, "l2": 0.0, "n_sweeps": 1, "sampler": "gibbs", "random_sta
 
 def test_idle_units_are_dropped_and_the_law_stays(monkeypatch, tmp_path):
     model = RBM(**SPARSE).fit(BITS)
-    monkeypatch.setattr(heuristics, "active", heuristics.Heuristics(pruning=False))
+    monkeypatch.setattr(heuristics, "active", heuristics.Heuristics(pruning=False, revival=False))
     whole = RBM(**SPARSE).fit(BITS)
     assert (whole.transform(BITS).std(0) < 0.005).mean() > 0.5
     assert (model.transform(BITS).std(0) > 0.005).all()

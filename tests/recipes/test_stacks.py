@@ -4,9 +4,16 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from examples import digits
+from scipy.stats import chisquare
 
-from boltzkit import DBN, DBNClassifier, DBNRegressor
+from boltzkit import DBN, RBM, DBNClassifier, DBNRegressor
+from boltzkit.backends import random
+from boltzkit.estimators import fitting
+from boltzkit.learning.learner import MachineLearner
+from boltzkit.learning.wake_sleep import WakeSleep
+from boltzkit.models.belief_net import BeliefNet
 from boltzkit.recipes import defaults, fine_tuning, penalties
 
 QUICK = {"n_updates": 20, "n_fine_tune_updates": 20, "random_state": 0}
@@ -45,6 +52,23 @@ def test_a_belief_network_searches_for_its_first_layer(monkeypatch):
     monkeypatch.setattr(penalties, "_LEAST_WORK", 0)
     history = DBN((8, 4), n_updates=20, random_state=0).fit(digits()[0][:200, 18:30]).history_
     assert {x.split(",")[0] for x in history["stage"] if "trying" in x} == {"Layer 1"}
+
+
+@pytest.mark.parametrize(("n_draws", "is_posterior"), [(1, False), (200, True)])
+def test_reweighted_wake_states_follow_the_posterior(n_draws, is_posterior):
+    rng, rows = np.random.default_rng(0), torch.ones(500, 2)
+    up, down, top = (
+        RBM.from_parameters(*map(rng.standard_normal, ((2, 2), 2, 2)))._machine for _ in range(3)
+    )
+    states = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])
+    log_joint = top.log_marginal(states) + down.log_probability(0, rows[:4], down.field(1, states))
+    source = fitting.source_of(RBM(), fitting.Inputs(states.numpy(), None), 0)
+    learner = MachineLearner(top, defaults.settings(top, 4, {"rule": "cd"}), source, 0)
+    wake_sleep = WakeSleep(BeliefNet([up], [down]), learner, None, 0, n_draws)
+    drawn = wake_sleep._wake(rows, None, random.streams(0, len(rows)))[1]
+    counts = np.bincount((2 * drawn[:, 0] + drawn[:, 1]).long(), minlength=4)
+    p_value = chisquare(counts, len(rows) * log_joint.softmax(0).numpy()).pvalue
+    assert (p_value > 1e-4) == is_posterior
 
 
 @pytest.mark.parametrize("weights", [None, np.arange(50) % 3])

@@ -126,7 +126,7 @@ class DBNClassifier(ClassifierMixin, Supervised):
         make = partial(shapes.restricted, below + label, above, data.means, None, seed, activity)
         own = {"activations": (None, None), "label_weight": float(self.label_weight)}
         chosen = self._layer_choices()[-1] | own
-        top, used = tuning.fit_machine("Top layer", make, chosen, data, run, seed, revives=True)
+        top, used = tuning.fit_machine("Top layer", make, chosen, data, run, seed)
         net, top = fine_tuning.wake_sleep(
             BeliefNet(lower, lower), top, used, lower[0], self._fine_tuning(), data, examples, run,
             run.seed,

@@ -1,27 +1,22 @@
 """The restricted Boltzmann machine."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from ..backends import random
-from ..fitted.body import Law
 from ..fitted.machines import Restricted
-from ..fitted.model import Fitted
 from ..learning.settings import LIKELIHOOD_RULES, RECONSTRUCTION_RULES, Chosen, Settings
 from ..learning.trained import Trained
 from ..models import shapes
 from ..models.machine import Machine
-from ..recipes import defaults, hidden_layers, pruning, tables
+from ..recipes import defaults, hidden_layers, tables
 from ..recipes.hidden_layers import UnitType
 from ..tables.schema import Schema
-from ..tables.source import Source
 from . import parameters
-from .fitting import Inputs
 from .isolation import isolated
 from .parameters import HIDDEN_TYPES, Activation
-from .run import Run
 from .undirected import Undirected
 
 
@@ -93,8 +88,8 @@ class RBM(Undirected):
             )
         return self._chosen(rule) | {"activations": parameters.activations(self.activation)}
 
-    def _revives(self) -> bool:
-        return self.n_hidden is not None
+    def _has_free_size(self) -> bool:
+        return self.n_hidden is None and self.mask is None
 
     def _table_shape(self, schema: Schema) -> tables.Shape | None:
         if tables.is_called_for(schema, vars(self)):
@@ -118,17 +113,6 @@ class RBM(Undirected):
             mask = parameters.mask(self.mask, (len(schema.columns), size))[schema.place_of_feature]
         seed = random.derive(seed, "weights")
         return shapes.restricted(visible, hidden, start, mask, seed, hidden_layers.activity)
-
-    def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[Law]:
-        model = super()._train(source, run, inputs)
-        if not isinstance(model.body, Restricted):
-            return model
-        trained, settings = model.body.bottom, model.settings[0]
-        is_free = self.n_hidden is None and self.mask is None and not run.is_stopped
-        if not (is_free and pruning.is_due(trained, settings, source)):
-            return model
-        smaller = pruning.without_idle_units(trained, source)
-        return replace(model, body=self._body(smaller, settings))
 
     def _body(self, trained: Trained, settings: Settings) -> Restricted:
         return Restricted(trained, settings.activations)

@@ -126,8 +126,8 @@ class Undirected(Density):
         """The machine of features that serves these columns, if one is called for."""
         return None
 
-    def _revives(self) -> bool:
-        """Whether idle hidden units are put to use."""
+    def _has_free_size(self) -> bool:
+        """Whether the data decides how many hidden units there are."""
         return False
 
     def _check_parameters(self) -> None:
@@ -149,9 +149,8 @@ class Undirected(Density):
             body = Tabular(table, source.rows.schema.layer, run.seed)
             return run.result(source, body, [settings])
         make, chosen = self._starter(source, run.seed), self._choices()
-        found = tuning.fit_machine(
-            "Training", make, chosen, source, run, run.seed, source, revives=self._revives()
-        )
+        job = make, chosen, source, run, run.seed
+        found = tuning.fit_machine("Training", *job, source, may_shrink=self._has_free_size())
         return run.result(source, self._body(*found), [found[1]])
 
     def _before_training(self, schema: Schema, machine: Machine, seed: int) -> Fitted[OneMachine]:

@@ -12,15 +12,21 @@ from .marginal import Marginals, Region, log_marginals, log_mean_exp
 _CELLS_AT_ONCE = 2**19
 
 
+def weighed_draw(net: BeliefNet, rows: Tensor, counters: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Every layer of one upward draw h, and log p(the lower ones | the last) - log q(h | row)."""
+    total, states = rows.new_zeros(len(rows), dtype=torch.float64), [rows]
+    for up, down in zip(net.up, net.down, strict=True):
+        above, field = draw_across(up, 0, states[-1], counters)
+        total += down.log_probability(0, states[-1], down.field(1, above))
+        total -= up.log_probability(1, above, field)
+        states.append(above)
+    return states, total
+
+
 def log_weights(net: BeliefNet, top: Machine, rows: Tensor, counters: Tensor) -> Tensor:
     """log p(row, h) - log q(h | row) + log Z, for one upward draw h for each complete row."""
-    total, below = rows.new_zeros(len(rows), dtype=torch.float64), rows
-    for up, down in zip(net.up, net.down, strict=True):
-        above, field = draw_across(up, 0, below, counters)
-        total += down.log_probability(0, below, down.field(1, above))
-        total -= up.log_probability(1, above, field)
-        below = above
-    return total + top.log_marginal(below)
+    states, total = weighed_draw(net, rows, counters)
+    return total + top.log_marginal(states[-1])
 
 
 def bound(

@@ -50,7 +50,7 @@ def fit_deep(
     chosen = chosen | {"l2": joint.l2}
     if rules is not None:
         pretrain(start, hidden, [_brief(chosen, joint, x) for x in rules], data, trainer, seed)
-    return fit_machine("Training", start.copy, chosen, data, trainer, seed, revives=True)
+    return fit_machine("Training", start.copy, chosen, data, trainer, seed)
 
 
 def _brief(chosen: Chosen, joint: Settings, rule: str) -> Chosen:

@@ -18,11 +18,12 @@ from ..models.belief_net import BeliefNet
 from ..models.machine import Machine
 from ..models.network import Network
 from ..tables.source import Source
-from . import defaults
+from . import defaults, heuristics
 
 LABEL_SMOOTHING = 0.02
 RATES = {"adam": 2e-3, "sgd": 0.02}
 _WAKE_SLEEP_SLOWER = 5  # than greedy training, whose result it must not wash away
+_WAKE_DRAWS = 4
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5_000
 _EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 50, 2_000, 25_000
 # The search for an input penalty. Strengths are the penalty times the number of rows.
@@ -60,7 +61,9 @@ def wake_sleep(
     top_learner = MachineLearner(top.machine.copy(), settings, top_data, seed)
     top_learner.start_chains_at(top.chains)
     net = BeliefNet([x.copy() for x in net.up], [x.copy() for x in net.down])
-    learner = WakeSleep(net, top_learner, None if source.gaps_a_row is None else bottom, seed)
+    is_reweighted = heuristics.active.reweighting and settings.optimizer == "preconditioned"
+    filler = None if source.gaps_a_row is None else bottom
+    learner = WakeSleep(net, top_learner, filler, seed, _WAKE_DRAWS if is_reweighted else 1)
     batches = source.batches(settings.batch_size)
     trainer.train(Stage("Wake-sleep", learner, batches, n_updates, rate))
     return net, finish(top_learner, top_data, seed)

@@ -30,7 +30,7 @@ def fit_stack(
         make = partial(shapes.restricted, visible, layer, data.means, None, own_seed, activity)
         name = f"Layer {depth + 1}"
         trained, used = fit_machine(
-            name, make, choices, data, trainer, own_seed, search, depth in samplers, revives=True
+            name, make, choices, data, trainer, own_seed, search, depth in samplers
         )
         stack.append(trained)
         settings.append(used)

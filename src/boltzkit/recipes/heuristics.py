@@ -16,6 +16,7 @@ class Heuristics(NamedTuple):
     sparse_start: bool = True
     cubic_decay: bool = True
     spin_scaling: bool = True
+    reweighting: bool = True
     deep_slowing: bool = True
     deep_l2_search: bool = True
     deep_sparse_start: bool = True

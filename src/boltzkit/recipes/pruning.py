@@ -11,9 +11,11 @@ from ..learning.mixture import N_ROWS, completed
 from ..learning.settings import Settings
 from ..learning.trained import Trained
 from ..models import parts
+from ..models.machine import Machine
 from . import defaults, heuristics
 
 _LEAST_DEVIATION = 0.01  # of a unit's mean over the rows
+_TWO_VALUED = "binary", "spin"
 _MOST_L1, _MOST_L2 = 25, 400  # times the number of rows; no search goes further
 
 
@@ -23,16 +25,16 @@ def with_revival(stage: Stage, learner: MachineLearner, data: Data) -> Stage:
     rows, scale = data.effective_rows, defaults.weight_scale(machine)
     is_usual = settings.optimizer == "preconditioned" and settings.rule in ("pcd", "cd")
     is_mild = settings.l1 * rows <= _MOST_L1 * scale and settings.l2 * rows <= _MOST_L2 * scale**2
-    is_two_valued = machine.layers[1].blocks[0].name in ("binary", "spin")
+    is_two_valued = not machine.is_lateral and machine.layers[1].blocks[0].name in _TWO_VALUED
     if not (heuristics.active.revival and is_usual and is_mild and is_two_valued):
         return stage
     typical = data.typical(revival.N_ROWS, redraw=False)
     return replace(stage, constrain=revival.Revival(machine, typical, learner.ascent.offsets))
 
 
-def is_due(trained: Trained, settings: Settings, data: Data) -> bool:
+def is_due(machine: Machine, settings: Settings, data: Data) -> bool:
     """Tell whether units are idle for good. After a short run they may not have woken yet."""
-    is_long = defaults.is_full_length(trained.machine, settings, data.effective_rows)
+    is_long = defaults.is_full_length(machine, settings, data.effective_rows)
     return heuristics.active.pruning and is_long and not any(settings.activations)
 
 

@@ -19,11 +19,12 @@ _RETRIES = 3
 def fit_machine(
     name: str, make: Callable[[], Machine], chosen: Chosen, data: Data,
     trainer: Trainer, seed: int, search: Splittable | None = None, will_sample: bool = True,
-    revives: bool = False,
+    may_shrink: bool = False,
 ) -> tuple[Trained, Settings]:  # fmt: skip
     """Train `make()` on the data. `search` is the same data, if its rows may be held out.
 
-    Unless the machine `will_sample`, it needs no mixture. If it `revives`, no unit is left idle.
+    Unless the machine `will_sample`, it needs no mixture. If it `may_shrink`, a full run drops
+    its idle hidden units. Otherwise they are revived.
     """
     attempt, may_search = 0, heuristics.active.l2_search and not {"l1", "l2"} <= chosen.keys()
     while True:
@@ -38,11 +39,14 @@ def fit_machine(
                 machine, settings = trials.best(chosen)
             learner = MachineLearner(machine, settings, data, seed)
             stage = learner.stage(label, data)
-            trainer.train(pruning.with_revival(stage, learner, data) if revives else stage)
+            prunes = may_shrink and pruning.is_due(machine, settings, data)
+            trainer.train(stage if prunes else pruning.with_revival(stage, learner, data))
             rebalances = heuristics.active.rebalancing and mode_weights.is_worth_trying(learner)
             trained = finish(learner, data if will_sample or rebalances else None, seed)
             if rebalances:
                 mode_weights.rebalance(machine, trained.find_base(), data.typical(N_ROWS), seed)
+            if prunes and not trainer.is_stopped:
+                trained = pruning.without_idle_units(trained, data)
             return trained, settings
         except DivergenceError:
             attempt += 1
