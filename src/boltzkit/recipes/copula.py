@@ -69,7 +69,7 @@ def start(
         for x in (ridge + noise, _LEAST_HIDDEN_VARIANCE + noise)
     )
     found = Start(basis, couplings, whitening, for_hidden, n_rows)
-    if len(scales):
+    if len(scales):  # The proposal starts at the same law, as one regression for each column.
         directed, root = np.zeros_like(couplings), _triangular_root(covariance[block], shrunk)
         is_within = owners[leading, None] == owners[leading]
         directed[block] = np.diag(1 / (1 + shrunk)) - (root * is_within).T @ root
