@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Heuristics(NamedTuple):
     l2_search: bool = True
     l1_trials: bool = True
+    concave_l1: bool = True
     gap_penalty: bool = True
     collapse_check: bool = True
     warm_start: bool = True

@@ -83,7 +83,8 @@ _OF_CLASSES: dict[type, tuple[str, str]] = {
     Settings: (
         "settings",
         "rule n_updates batch_size n_chains n_sweeps sampler optimizer learning_rate momentum "
-        "centered l1 l2 smoothing bias_l2 label_weight activations fit_bias decay_power",
+        "centered l1 l2 smoothing bias_l2 label_weight activations fit_bias decay_power "
+        "l1_reach",
     ),
     Restricted: ("restricted", "bottom activations"),
     Connected: ("connected", "bottom"),
