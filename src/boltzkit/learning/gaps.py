@@ -54,6 +54,8 @@ class Filler:
             return batch.rows
         if self.is_deep:
             return self._graphs.run(self._by_mean_field, batch.rows, batch.counters)
+        if self.starts is None and batch.rows.is_cpu and not self.machine.n_latent:
+            return self._only_gappy_rows(batch.rows, batch.counters)
         if self.starts is None:
             return self._graphs.run(self._by_sweeps, batch.rows, batch.counters, None, None)
         # A row may stand twice in a batch, and PyTorch leaves open which write would win.
@@ -62,6 +64,15 @@ class Filler:
         arrays = self.starts[batch.numbers, None], is_first
         starts, keeps = (upload(torch.from_numpy(x), self.machine.device) for x in arrays)
         return self._graphs.run(self._by_sweeps, batch.rows, batch.counters, starts, keeps)
+
+    def _only_gappy_rows(self, rows: Tensor, counters: Tensor) -> Tensor:
+        """Give the same result as sweeping all rows, which a GPU does to keep its shapes fixed."""
+        is_swept, filled = rows.isnan().any(1), rows.clone()
+        is_swept[0] = True  # Its stream shows how far all must move on.
+        own = counters[is_swept]
+        filled[is_swept] = self._by_sweeps(rows[is_swept], own, None, None)
+        counters += own[0] - counters[0]
+        return filled
 
     def _by_sweeps(
         self, rows: Tensor, counters: Tensor, starts: Tensor | None, keeps: Tensor | None
