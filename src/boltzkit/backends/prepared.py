@@ -8,14 +8,18 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from . import random
-from .cpu import lateral, mean_field, products
+from .cpu import lateral, mean_field, products, rounded_sweep
 from .cpu.job import prepare
 from .cpu.packing import pack
-from .cpu.sweep import sweep_layers
-from .layout import Array, LayerArrays, Layout, Path
+from .cpu.rounding import Rounded, rounded
+from .cpu.sweep import FEW_WEIGHTS, sweep_layers
+from .layout import BINARY, SPIN, Array, LayerArrays, Layout, Path
 
 if TYPE_CHECKING:
     from .cuda.sweeps import Sweeper
+
+
+_FEWEST_ROUNDED_STEPS = 16  # of annealing, to repay the correction at both ends
 
 
 def _as_floats(clamps: Tensor | None) -> Array | None:
@@ -28,6 +32,7 @@ class Prepared:
     def __init__(self, weights: Tensor, is_symmetric: bool) -> None:
         self.weights, self._is_symmetric = weights, is_symmetric
         self._tiles: dict[bool, Array] = {}
+        self._rounded: dict[tuple[bool, bool], Rounded | None] = {}
         self._lateral: lateral.Couplings | None = None
         self._sweeper: Sweeper | None = None
 
@@ -39,6 +44,24 @@ class Prepared:
             matrix = self.weights.numpy()
             self._tiles[is_transposed] = pack(matrix.T if is_transposed else matrix)
         return self._tiles[is_transposed]
+
+    def _rounded_for(self, layout: Layout, edges: Array) -> Rounded | None:
+        """Return 16-bit weights, if the machine is large and each layer is all bits or all spins."""
+        if self._is_symmetric or self.weights.numel() < FEW_WEIGHTS:
+            return None
+        blocks = layout.blocks.tolist()
+        first, second = ({k for k, low, _ in blocks if (low >= edges[1]) == s} for s in (0, 1))
+        if first not in ({BINARY}, {SPIN}) or second not in ({BINARY}, {SPIN}):
+            return None
+        if (are_spins := (SPIN in first, SPIN in second)) not in self._rounded:
+            self._rounded[are_spins] = rounded(self.weights.numpy(), are_spins)
+        return self._rounded[are_spins]
+
+    def _lost_in_rounding(self, weights: Rounded, states: Tensor, betas: Tensor) -> Tensor:
+        """Return the log-weight that takes each chain from the rounded machine to the true one."""
+        first, second = states.tensor_split([len(self.weights)], 1)
+        lost = (first @ (self.weights - torch.from_numpy(weights.matrix())) * second).sum(1)
+        return lost * betas[torch.arange(len(states)) % len(betas)]
 
     def fields(
         self, layout: Layout, states: Tensor | csr_array, start: Tensor, side: int
@@ -78,14 +101,24 @@ class Prepared:
         precision: Array, overshoot: float,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """Do as `sweep_on_gpu` does, also for real-valued units."""
+        is_worth_rounding = path is None or n_sweeps >= _FEWEST_ROUNDED_STEPS
+        weights = self._rounded_for(layout, edges) if is_worth_rounding else None
         n_tasks, job = prepare(
-            layout, edges, bias.numpy(), precision, self._packed(0), self._packed(1),
+            layout, edges, bias.numpy(), precision,
+            None if weights else (self._packed(0), self._packed(1)),
             states.numpy(), counters.numpy(), _as_floats(free), path, n_sweeps,
         )  # fmt: skip
-        if self._is_symmetric:
+        log_weights = torch.from_numpy(job.log_weights)
+        if weights:
+            if path:
+                log_weights -= self._lost_in_rounding(weights, states, path.betas[0])
+            rounded_sweep.sweep(n_tasks, job, weights, int(n_sweeps), first_side)
+            if path:
+                log_weights += self._lost_in_rounding(weights, states, path.betas[-1])
+        elif self._is_symmetric:
             self._lateral = self._lateral or lateral.prepare(self.weights.numpy(), layout.starts)
             lateral.sweep(n_tasks, job, self._lateral, int(n_sweeps))
         else:
             sweep_layers(n_tasks, job, int(n_sweeps), first_side, np.float32(overshoot))
         random.advance(counters, n_sweeps)
-        return torch.from_numpy(job.fields[:, : len(job.bias)]), torch.from_numpy(job.log_weights)
+        return torch.from_numpy(job.fields[:, : len(job.bias)]), log_weights

@@ -28,7 +28,7 @@ def _dot(layout: Layout, edges: Array, side: int, state: Array, field: Array) ->
 
 
 @inline
-def _log_density(job: Job, chain: int, side: int) -> float:
+def log_density(job: Job, chain: int, side: int) -> float:
     """Return the machine's -E(x), less the quadratic term that all the components share.
 
     The fields of layer `side` must be current.
@@ -52,7 +52,7 @@ def beta_of(path: Annealing, chain: int, sweep: int) -> np.float32:
 
 
 @inline
-def step(job: Job, chain: int, sweep: int, side: int, work: Array) -> int:
+def step(job: Job, chain: int, sweep: int, log_density: float, work: Array) -> int:
     """Weigh a chain's move to the next temperature, and return the component drawn there.
 
     The log-weight gains log f_beta(x) - log f_before(x), where the law on the path is
@@ -68,7 +68,7 @@ def step(job: Job, chain: int, sweep: int, side: int, work: Array) -> int:
     top = peak(logits, size)
     sum_before = cumulate(logits, size, top, 1 - before, work)
     sum_now = cumulate(logits, size, top, 1 - beta, work)
-    gap = _log_density(job, chain, side) - top
+    gap = log_density - top
     job.log_weights[chain] += (beta - before) * gap + np.log(np.float64(sum_now) / sum_before)
     u = first(uniforms(key_at(job.counters[chain], sweep), job.states.shape[1]))
     return pick(work, size, u * sum_now)

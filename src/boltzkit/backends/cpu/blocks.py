@@ -16,6 +16,8 @@ _FEATURES = numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten
 HAS_AVX512 = "+avx512f" in _FEATURES
 # The sums fill three quarters of the registers, with AVX-512 and with AVX2 or NEON alike.
 BLOCK_ROWS, BLOCK_COLUMNS = 6, LANES * (4 if HAS_AVX512 else 1)
+WIDE_TILE = 128  # 16-bit columns that are summed in registers
+_SHORT_LANES = 32
 _INT = types.int64
 
 
@@ -94,6 +96,52 @@ def multiply_block(
     arguments = left, _INT, _INT, _INT, right, _INT, _INT, start, _INT, _INT, out, *[_INT] * 5
     signature = types.none(*arguments)
     return (signature, emit) if all(map(is_floats, (left, right, start, out))) else None
+
+
+@intrinsic
+def add_short_rows(
+    typing: object, tile: Type, rows: Type, amounts: Type, count: Type, sums: Type, n_columns: Type
+) -> Definition:
+    """Add amounts[i] * tile[rows[i]] to `sums` for each i below `count`, in 16-bit integers.
+
+    Sums may wrap around on the way. `n_columns` is rounded up to whole vectors.
+    """
+
+    def emit_for(width: int, builder: IRBuilder, arguments: Values) -> None:
+        tile, rows, amounts, count, sums = arguments
+        short, starts = ir.IntType(16), range(0, width, _SHORT_LANES)
+        kinds = [ir.VectorType(short, min(_SHORT_LANES, width - at)) for at in starts]
+
+        def parts(row: Value) -> list[Value]:
+            pairs = zip(starts, kinds, strict=True)
+            return [builder.bitcast(_moved(builder, row, at, 1), x.as_pointer()) for at, x in pairs]
+
+        totals = [cgutils.alloca_once_value(builder, builder.load(x, align=2)) for x in parts(sums)]
+        with cgutils.for_range(builder, count) as loop:
+            row, amount = (builder.load(builder.gep(x, [loop.index])) for x in (rows, amounts))
+            terms = parts(_moved(builder, tile, WIDE_TILE, builder.zext(row, count.type)))
+            for total, address, kind in zip(totals, terms, kinds, strict=True):
+                factor = broadcast(builder, builder.fptosi(amount, short), kind.count)
+                term = builder.mul(builder.load(address, align=2), factor)
+                builder.store(builder.add(builder.load(total), term), total)
+        for total, address in zip(totals, parts(sums), strict=True):
+            builder.store(builder.load(total), address, align=2)
+
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
+        *arguments, n_columns = (
+            context.make_array(kind)(context, builder, x).data if kind != _INT else x
+            for kind, x in zip(signature.args, values, strict=True)
+        )
+        padded = builder.add(n_columns, n_columns.type(LANES - 1))
+        is_whole = builder.icmp_signed(">", padded, padded.type(WIDE_TILE))
+        needed = builder.select(is_whole, padded.type(WIDE_TILE), padded)
+        needed = builder.and_(needed, needed.type(-LANES))
+        for width in range(LANES, WIDE_TILE + 1, LANES):
+            with builder.if_then(builder.icmp_signed("==", needed, needed.type(width))):
+                emit_for(width, builder, arguments)
+        return context.get_dummy_value()
+
+    return types.none(tile, rows, amounts, _INT, sums, _INT), emit
 
 
 @intrinsic

@@ -9,6 +9,7 @@ _ROUNDER = 1.5 * 2.0**23  # adding it leaves a float32's nearest integer in its 
 _LOG_2 = 0.6931471805599453
 # These two are Chebyshev interpolants, of (exp(x) - 1) / x and of `mills_ratio(t)` (t + 4).
 _EXP_SERIES = (0.00836317307, 0.0418756445, 0.16666577, 0.499993721, 1.0, 1.0)
+_EXP2_SERIES = (0.0551716, 0.2426111, 0.693261, 0.9999281)  # the minimax cubic of 2^x
 _MILLS_SERIES = (
     -4.19438057e-06, -0.000393845331, 0.00033466055, 0.00391870494, -0.00872264247,
     -0.0188295208, 0.151391837, -0.467553366, 0.970409551, -1.5237703, 1.89321906,
@@ -51,6 +52,16 @@ def exp(x: Floats) -> Floats:
     rounded = x * (1 / _LOG_2) + _ROUNDER
     rest = x - (rounded - _ROUNDER) * _LOG_2
     return as_floats(as_words(_polynomial(rest, _EXP_SERIES)) + (as_words(rounded) << 23))
+
+
+@inline
+def rough_exp2(x: Floats) -> Floats:
+    """Return 2^x with a relative error of 1e-4. `x` is clipped to [-80, 80]."""
+    x = where(x < -80, -80, x)
+    x = where(x < 80, x, 80)
+    rounded = x + _ROUNDER
+    power = _polynomial(x - (rounded - _ROUNDER), _EXP2_SERIES)
+    return as_floats(as_words(power) + (as_words(rounded) << 23))
 
 
 @inline

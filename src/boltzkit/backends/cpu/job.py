@@ -57,19 +57,21 @@ def _annealing(path: Path, first_width: int, n_chains: int) -> Annealing:
 
 
 def prepare(
-    layout: Layout, edges: Array, bias: Array, precision: Array, up: Array, down: Array,
+    layout: Layout, edges: Array, bias: Array, precision: Array, tiles: tuple[Array, Array] | None,
     states: Array, counters: Array, free: Array | None, path: Path | None, n_sweeps: int,
 ) -> tuple[int, Job]:  # fmt: skip
-    """Return the number of tasks to run, and their job."""
+    """Return the number of tasks to run, and their job. Rounded sweeps need no `tiles`."""
     (n_chains, n_units), width = states.shape, len(bias)
-    n_tasks = count_tasks(n_chains * n_sweeps * (up.size // 8 + 16 * width), n_chains)
+    (up, down), first_width = tiles or (_NO_TILES, _NO_TILES), int(layout.starts[edges[1]])
+    n_weights = first_width * (width - first_width or width)
+    n_tasks = count_tasks(n_chains * n_sweeps * (n_weights // 8 + 16 * width), n_chains)
     group = rows_at_once(n_chains, n_tasks, 2 * n_units)
     fields = empty_aligned(n_chains, width + -width % LANES)
     fields[:, width:] = 0
-    annealing = _annealing(path, layout.starts[edges[1]], n_chains) if path else _NO_ANNEALING
+    annealing = _annealing(path, first_width, n_chains) if path else _NO_ANNEALING
     events = empty_events(n_tasks, group, 2 * group * n_units)
     components = np.zeros((n_tasks, group), np.int64)
-    work = np.empty((n_tasks, width + 2 * (len(annealing.half_offsets) + TILE)), np.float32)
+    work = np.empty((n_tasks, 2 * (width + len(annealing.half_offsets) + TILE)), np.float32)
     free, log_weights = NO_MATRIX if free is None else free, np.zeros(n_chains, np.float64)
     return n_tasks, Job(
         layout, edges, bias, precision, up, down, states, counters, free, fields, log_weights,
@@ -85,6 +87,16 @@ def sum_logits(job: Job, task: int, top: int, n_chains: int, side: int) -> None:
         job.layout, job.states, top, n_chains, begin, end, path.down if side else path.up,
         path.half_offsets, TRUE, path.logits[side], ZERO, of_task(job.events, task),
     )  # fmt: skip
+
+
+@inline
+def add_to_logits(job: Job, task: int, top: int, n_chains: int, side: int) -> None:
+    """Add a layer's events to its share of the mixture's logits."""
+    tiles, events = job.path.down if side else job.path.up, of_task(job.events, task)
+    for i in range(n_chains):
+        logits = job.path.logits[side, top + i]
+        for tile in range(len(tiles)):
+            add_rows(tiles, tile, events, events.ends[i], events.ends[i + 1], logits, logits)
 
 
 @routine
@@ -108,8 +120,4 @@ def update_fields(
         return
     add_products(tiles, events, n_chains, bias, afresh, job.fields, top, at)
     if len(path.betas):
-        tiles = path.down if side else path.up
-        for i in range(n_chains):
-            logits = path.logits[side, top + i]
-            for tile in range(len(tiles)):
-                add_rows(tiles, tile, events, events.ends[i], events.ends[i + 1], logits, logits)
+        add_to_logits(job, task, top, n_chains, side)

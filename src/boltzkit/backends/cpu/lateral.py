@@ -134,7 +134,8 @@ def _sweep_lateral(
             if len(job.path.betas):
                 sum_logits(job, task, top, bottom - top, ZERO)
                 for chain in range(top, bottom):
-                    components[chain - top] = annealing.step(job, chain, sweep, ZERO, work)
+                    log_density = annealing.log_density(job, chain, ZERO)
+                    components[chain - top] = annealing.step(job, chain, sweep, log_density, work)
             for kind, low, high in job.layout.blocks:
                 if kind != CATEGORICAL:
                     for lead in range(top, bottom, together):

@@ -19,7 +19,7 @@ _OPTIONS: dict = {"error_model": "numpy", "nogil": True, "_nrt": False, "no_cfun
 _INTERNAL: dict = _OPTIONS | {"no_cpython_wrapper": True}
 
 # Numba would compile a function once more for a literal 0 or True, or for None in an array's place.
-ZERO, TRUE, FALSE = np.int64(0), np.bool_(True), np.bool_(False)
+ZERO, ONE, TRUE, FALSE = np.int64(0), np.int64(1), np.bool_(True), np.bool_(False)
 NO_VECTOR, NO_MATRIX = np.zeros(0, np.float32), np.zeros((0, 0), np.float32)
 
 # Waking a second thread costs about as much as this many multiply-adds.

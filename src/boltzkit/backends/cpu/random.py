@@ -27,7 +27,7 @@ def _hashed(x: Any, high_key: Any) -> Floats:
     x = (x ^ (x >> 16)) * UNIT_MIX[0]
     x = (x ^ (x >> 15) ^ high_key) * UNIT_MIX[1]
     x = (x ^ (x >> 16)) * UNIT_MIX[0]
-    return (to_floats(x >> (32 - BITS)) + 0.5) * 2.0**-BITS
+    return to_floats(x >> (32 - BITS)) * 2.0**-BITS + 2.0 ** -(BITS + 1)
 
 
 @inline

@@ -27,7 +27,7 @@ Values = Sequence[Value]
 
 LANES = 16
 _INT = ir.IntType(32)
-_INDICES = ir.VectorType(_INT, LANES)
+_INDICES, _SHORTS = ir.VectorType(_INT, LANES), ir.VectorType(ir.IntType(16), LANES)
 
 
 class Vector(Type):
@@ -50,10 +50,10 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, _LLVM[vector])
 
 
-def broadcast(builder: IRBuilder, scalar: Value) -> Value:
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+def broadcast(builder: IRBuilder, scalar: Value, n_lanes: int = LANES) -> Value:
+    empty = ir.Constant(ir.VectorType(scalar.type, n_lanes), None)
     first = builder.insert_element(empty, scalar, _INT(0))
-    return builder.shuffle_vector(first, empty, _INDICES(None))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT, n_lanes)(None))
 
 
 def _widen(context: Context, builder: IRBuilder, x: Value, given: Type, wanted: Vector) -> Value:
@@ -67,12 +67,12 @@ def _call(builder: IRBuilder, name: str, result: ir.Type, *arguments: Value) -> 
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _binary(operation: Callable, emit: dict[Vector, Callable], flags: bool = False) -> None:
+def _binary(operation: Callable, emit: dict[Vector, Callable], compares: bool = False) -> None:
     @type_callable(operation)
     def infer(context: Any) -> Callable:
         def typer(left: Type, right: Type) -> Type | None:
             vector = left if isinstance(left, Vector) else right
-            return (FLAGS if flags else vector) if vector in emit else None
+            return (FLAGS if compares else vector) if vector in emit else None
 
         return typer
 
@@ -96,8 +96,8 @@ _binary(operator.truediv, {FLOATS: IRBuilder.fdiv})
 _binary(operator.xor, {WORDS: IRBuilder.xor})
 _binary(operator.rshift, {WORDS: IRBuilder.lshr})
 _binary(operator.lshift, {WORDS: IRBuilder.shl})
-_binary(operator.ne, {FLOATS: lambda b, x, y: b.fcmp_unordered("!=", x, y)}, flags=True)
-_binary(operator.lt, {FLOATS: lambda b, x, y: b.fcmp_ordered("<", x, y)}, flags=True)
+_binary(operator.ne, {FLOATS: lambda b, x, y: b.fcmp_unordered("!=", x, y)}, compares=True)
+_binary(operator.lt, {FLOATS: lambda b, x, y: b.fcmp_ordered("<", x, y)}, compares=True)
 
 
 def _unary(given: Type, result: Type, emit: Callable[[IRBuilder, Value], Value]) -> Callable:
@@ -142,12 +142,15 @@ as_floats = _unary(WORDS, FLOATS, lambda b, x: b.bitcast(x, _LLVM[FLOATS]))
 to_floats = _unary(WORDS, FLOATS, lambda b, x: b.sitofp(x, _LLVM[FLOATS]))
 sqrt = _unary(FLOATS, FLOATS, lambda b, x: _call(b, "llvm.sqrt.v16f32", x.type, x))
 magnitude = _unary(FLOATS, FLOATS, lambda b, x: _call(b, "llvm.fabs.v16f32", x.type, x))
+nearest = _unary(FLOATS, FLOATS, lambda b, x: _call(b, "llvm.rint.v16f32", x.type, x))
 running_sum = _unary(FLOATS, FLOATS, _running_sum)
 largest = _unary(FLOATS, types.float32, _largest)
+total = _unary(FLOATS, types.float32, lambda b, x: _reduce(b, x, b.fadd))
 wide_total = _unary(FLOATS, types.float64, _wide_total)
 first = _unary(FLOATS, types.float32, lambda b, x: b.extract_element(x, _INT(0)))
 last = _unary(FLOATS, types.float32, lambda b, x: b.extract_element(x, _INT(LANES - 1)))
 bits = _unary(FLAGS, types.int64, lambda b, x: b.zext(b.bitcast(x, ir.IntType(16)), ir.IntType(64)))
+flags = _unary(types.uint16, FLAGS, lambda b, x: b.bitcast(x, _LLVM[FLAGS]))
 leading = _unary(types.int64, FLAGS, _leading_lanes)
 lowest_bit = _unary(types.int64, types.int64, lambda b, x: b.cttz(x, cgutils.true_bit))
 count_bits = _unary(types.int64, types.int64, IRBuilder.ctpop)
@@ -252,3 +255,28 @@ def store(typing: object, array: Type, offset: Type, count: Type, vector: Type) 
 
     signature = types.none(array, types.int64, types.int64, FLOATS)
     return (signature, emit) if is_floats(array) else None
+
+
+@intrinsic
+def load_shorts(typing: object, array: Type, offset: Type) -> Definition:
+    """Read a whole vector of 16-bit integers, as floats."""
+
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
+        address = address_of(context, builder, signature, values)
+        shorts = builder.load(builder.bitcast(address, _SHORTS.as_pointer()), align=2)
+        return builder.sitofp(shorts, _LLVM[FLOATS])
+
+    return FLOATS(array, types.int64), emit
+
+
+@intrinsic
+def store_shorts(typing: object, array: Type, offset: Type, vector: Type) -> Definition:
+    """Write a vector of whole numbers as 16-bit integers."""
+
+    def emit(context: Context, builder: IRBuilder, signature: Signature, values: Values) -> Value:
+        address = address_of(context, builder, signature, values)
+        shorts = builder.fptosi(values[2], _SHORTS)
+        builder.store(shorts, builder.bitcast(address, _SHORTS.as_pointer()), align=2)
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64, FLOATS), emit

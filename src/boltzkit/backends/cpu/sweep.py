@@ -14,7 +14,7 @@ from .launch import TRUE, Kernel, inline, share
 from .random import key_at, uniforms
 from .simd import LANES, first, load, store, where
 
-_FEW_WEIGHTS = 2**13
+FEW_WEIGHTS = 2**13
 
 
 @inline
@@ -28,7 +28,7 @@ def _follows_changes(layout: Layout, edges: Array, side: int) -> bool:
         if edges[side] <= low < edges[side + 1]:
             n_real += (high - low) * (kind >= GAUSSIAN)
             has_categories |= kind == CATEGORICAL
-    is_large = first_width * (layout.starts[-1] - first_width) >= _FEW_WEIGHTS
+    is_large = first_width * (layout.starts[-1] - first_width) >= FEW_WEIGHTS
     return 2 * n_real < edges[side + 1] - edges[side] and (is_large or has_categories)
 
 
@@ -99,7 +99,8 @@ def sweep_layers(
                 chain, beta = top + i, np.float32(1)
                 if is_annealed:
                     if side == first_side:
-                        components[i] = annealing.step(job, chain, sweep, side, work)
+                        log_density = annealing.log_density(job, chain, side)
+                        components[i] = annealing.step(job, chain, sweep, log_density, work)
                     beta = annealing.beta_of(job.path, chain, sweep)
                 events.ends[i + 1] = _redraw(
                     job, chain, side, key_at(job.counters[chain], sweep), beta,
