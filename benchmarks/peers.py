@@ -9,7 +9,7 @@ from sklearn.neural_network import BernoulliRBM
 from boltzkit import Estimate
 from boltzkit.likelihood import partition
 
-# The latest PyTorch has no TorchScript, so the peers that ask for it run their functions as written.
+# The latest PyTorch has no TorchScript, so peers that ask for it run their functions as written.
 for _decorator in ("script", "export"):
     if not hasattr(torch.jit, _decorator):
         setattr(torch.jit, _decorator, lambda function: function)

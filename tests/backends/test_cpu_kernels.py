@@ -21,7 +21,7 @@ from boltzkit.units import Binary, Categorical, Gaussian, ReLU, Spin
 SHAPES = [
     [[Binary(1)], [Binary(1)]],
     [[Binary(63)], [Spin(65)]],
-    [[Binary(785)], [Binary(63)]],
+    [[Binary(785)], [Binary(62), Spin(1)]],
     [
         [
             Binary(17),

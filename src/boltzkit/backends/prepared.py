@@ -13,7 +13,7 @@ from .cpu.job import prepare
 from .cpu.packing import pack
 from .cpu.rounding import Rounded, rounded
 from .cpu.sweep import FEW_WEIGHTS, sweep_layers
-from .layout import BINARY, SPIN, Array, LayerArrays, Layout, Path
+from .layout import Array, LayerArrays, Layout, Path
 
 if TYPE_CHECKING:
     from .cuda.sweeps import Sweeper
@@ -32,7 +32,7 @@ class Prepared:
     def __init__(self, weights: Tensor, is_symmetric: bool) -> None:
         self.weights, self._is_symmetric = weights, is_symmetric
         self._tiles: dict[bool, Array] = {}
-        self._rounded: dict[tuple[bool, bool], Rounded | None] = {}
+        self._rounded: dict[tuple[int, int], Rounded | None] = {}
         self._lateral: lateral.Couplings | None = None
         self._sweeper: Sweeper | None = None
 
@@ -45,17 +45,12 @@ class Prepared:
             self._tiles[is_transposed] = pack(matrix.T if is_transposed else matrix)
         return self._tiles[is_transposed]
 
-    def _rounded_for(self, layout: Layout, edges: Array) -> Rounded | None:
-        """Return 16-bit weights, if the machine is large and each layer is all bits or all spins."""
-        if self._is_symmetric or self.weights.numel() < FEW_WEIGHTS:
+    def _rounded_for(self, lows: tuple[int, int] | None) -> Rounded | None:
+        if lows is None or self.weights.numel() < FEW_WEIGHTS:
             return None
-        blocks = layout.blocks.tolist()
-        first, second = ({k for k, low, _ in blocks if (low >= edges[1]) == s} for s in (0, 1))
-        if first not in ({BINARY}, {SPIN}) or second not in ({BINARY}, {SPIN}):
-            return None
-        if (are_spins := (SPIN in first, SPIN in second)) not in self._rounded:
-            self._rounded[are_spins] = rounded(self.weights.numpy(), are_spins)
-        return self._rounded[are_spins]
+        if lows not in self._rounded:
+            self._rounded[lows] = rounded(self.weights.numpy(), lows)
+        return self._rounded[lows]
 
     def _lost_in_rounding(self, weights: Rounded, states: Tensor, betas: Tensor) -> Tensor:
         """Return the log-weight that takes each chain from the rounded machine to the true one."""
@@ -101,8 +96,11 @@ class Prepared:
         precision: Array, overshoot: float,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """Do as `sweep_on_gpu` does, also for real-valued units."""
-        is_worth_rounding = path is None or n_sweeps >= _FEWEST_ROUNDED_STEPS
-        weights = self._rounded_for(layout, edges) if is_worth_rounding else None
+        weights = None
+        if not self._is_symmetric and (path is None or n_sweeps >= _FEWEST_ROUNDED_STEPS):
+            # Where the first layer to be drawn is wholly free, its states are never read.
+            read = (1 - first_side,) if free is None and path is None else (0, 1)
+            weights = self._rounded_for(rounded_sweep.lows(layout, edges, states.numpy(), read))
         n_tasks, job = prepare(
             layout, edges, bias.numpy(), precision,
             None if weights else (self._packed(0), self._packed(1)),

@@ -25,7 +25,8 @@ from . import defaults, heuristics
 _FEWEST_ROWS = 100
 _LEAST_WORK = 2**19  # in sweeps of one row; scoring a single trial takes over a third of that
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2_000
-_TRIAL_SHARE = 0.25  # of the final run's updates
+_TRIAL_SHARE, _SWEEP_SHARE = 0.25, 0.5  # of the final run's updates, and of its sweeps
+_SCORING_STEPS = 1_500
 # Penalties times the number of rows, in the order in which they are tried.
 _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 _L1_MIDDLE, _L1_STRONGER, _L1_WEAKER = 2.0, (4.5, 10.0, 22.0), (0.9, 0.4)
@@ -67,7 +68,7 @@ def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor)
     """
     machine = trained.machine
     log_z = partition.exact(machine, most=2**12) or partition.annealed(
-        machine, trained.find_base(), trained.chains, trained.seed, n_steps=1_500, n_chains=64
+        machine, trained.find_base(), trained.chains, trained.seed, _SCORING_STEPS, n_chains=64
     )
     found = (log_marginals(trained.conditional, rows, is_quick=True) for rows in (held_out, seen))
     new, old = (float(marginals.values.mean()) for marginals in found)
@@ -106,7 +107,10 @@ class Search:
     def _trial(self, machine: Machine, l1: float, l2: float) -> _Trial:
         full = self._penalised(l1, l2, self.data)
         label = f"{self.name}, trying l1={full.l1:.2g} l2={full.l2:.2g}"
-        n_updates, n_sweeps = math.ceil(full.n_updates * _TRIAL_SHARE), math.ceil(full.n_sweeps / 2)
+        n_updates, n_sweeps = (
+            math.ceil(full.n_updates * _TRIAL_SHARE),
+            math.ceil(full.n_sweeps * _SWEEP_SHARE),
+        )
         short = replace(self._penalised(l1, l2, self.kept), n_updates=n_updates, n_sweeps=n_sweeps)
         learner = MachineLearner(machine.copy(), short, self.kept, self.seed)
         self.trainer.train(learner.stage(label, self.kept))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..layout import SPIN, Array
+from ..layout import BINARY, SPIN, Array, Layout
 from . import annealing, draws
 from .blocks import WIDE_TILE, add_short_rows
 from .events import Events, list_active, of_task
@@ -16,23 +16,29 @@ from .job import Job, add_to_logits, sum_logits
 from .launch import ONE, ZERO, Kernel, inline, routine, share
 from .random import key_at, uniforms
 from .rounding import Rounded
-from .simd import LANES, bits, flags, load, load_shorts, lowest_bit, splat, store, store_shorts, where, wide_total
+from .simd import (
+    LANES,
+    bits,
+    flags,
+    load,
+    load_shorts,
+    lowest_bit,
+    splat,
+    store,
+    store_shorts,
+    where,
+    wide_total,
+)
 
 _WORD, _CHAINS_POLLED = 64, 15
 
 
 class _Group(NamedTuple):
-    """The chains that a task sweeps together. Each array is [layer, chain, ...]."""
+    """The chains that a task sweeps together. Each array is [layer, chain, unit or word]."""
 
     sums: Array  # of the rounded weights from the other layer's features
     on: Array  # a bit for each unit
     free: Array  # the same, and 0 where a unit is clamped or there is none
-
-
-@inline
-def _off(job: Job, side: int) -> np.float32:
-    """Return the state of a unit that is not on."""
-    return np.float32(-1 if job.layout.blocks[-side, 0] == SPIN else 0)
 
 
 @routine
@@ -51,23 +57,25 @@ def _field(bias: Array, sums: Array, step: float, j: int) -> Floats:
 
 @inline
 def _hand_back(
-    job: Job, bias: Array, step: float, group: _Group, i: int, chain: int, side: int
+    job: Job, bias: Array, weights: Rounded, group: _Group, i: int, chain: int, side: int
 ) -> None:
     begin, size = job.edges[side], job.edges[side + 1] - job.edges[side]
-    on, off = group.on[side, i].view(np.uint16), _off(job, side)
+    on, off = group.on[side, i].view(np.uint16), weights.lows[side]
     for j in range(0, size, LANES):
         store(job.states[chain], begin + j, size - j, where(flags(on[j // LANES]), 1, off))
-        field = _field(bias[side], group.sums[side, i], step, j)
+        field = _field(bias[side], group.sums[side, i], weights.step, j)
         store(job.fields[chain], begin + j, size - j, field)
 
 
 @inline
-def _log_density(job: Job, bias: Array, step: float, group: _Group, i: int, side: int) -> float:
+def _log_density(
+    job: Job, bias: Array, weights: Rounded, group: _Group, i: int, side: int
+) -> float:
     """Return the rounded machine's -E(x). The sums of layer `side` must be current."""
     terms = splat(0)
     for layer in range(2):
-        on, off = group.on[layer, i].view(np.uint16), _off(job, layer)
-        size, own_step = job.edges[layer + 1] - job.edges[layer], step * (layer == side)
+        on, off = group.on[layer, i].view(np.uint16), weights.lows[layer]
+        size, own_step = job.edges[layer + 1] - job.edges[layer], weights.step * (layer == side)
         for j in range(0, size, LANES):
             field = _field(bias[layer], group.sums[layer, i], own_step, j)
             terms = terms + field * where(flags(on[j // LANES]), 1, off)
@@ -92,7 +100,7 @@ def _add_events(
 
 @routine
 def _draw(
-    bias: Array, sums: Array, step: float, first_unit: int, size: int, off: float,
+    bias: Array, sums: Array, step: float, first_unit: int, size: int, off: int,
     key: np.uint64, beta: float, hot_field: Array, work: Array, drawn: Array,
 ) -> None:  # fmt: skip
     """Draw as `draws.two_valued` does. Three short loops keep the processor busier than one."""
@@ -109,7 +117,7 @@ def _draw(
 
 
 @inline
-def _list_flips(old: Array, new: Array, size: int, off: float, events: Events, count: int) -> int:
+def _list_flips(old: Array, new: Array, size: int, off: int, events: Events, count: int) -> int:
     """Append the changes between two states of a layer, and return the new count of events."""
     for k in range(-(-size // _WORD)):
         word, flipped = new[k], new[k] ^ old[k]
@@ -138,7 +146,7 @@ def _start_sums(
         for j in range(0, sums.shape[1], LANES):
             store_shorts(sums[i], j, load_shorts(sums[0], j))
         events.ends[i + 1] = _list_flips(
-            scratch, group.on[side, i], end - begin, _off(job, side), events, events.ends[i]
+            scratch, group.on[side, i], end - begin, weights.lows[side], events, events.ends[i]
         )
 
 
@@ -156,13 +164,13 @@ def _sweep(
         for side in range(2):
             for i in range(n_chains):
                 _to_bits(job.states[top + i], edges[side], edges[side + 1], group.on[side, i])
-                free = job.free[top + i] if len(job.free) else usual[1]
+                free = job.free[(top + i) % len(job.free)]
                 _to_bits(free, edges[side], edges[side + 1], group.free[side, i])
             if is_annealed:
                 sum_logits(job, task, top, n_chains, side)
         for half in range(2 * n_sweeps):
             sweep, side = half // 2, (first_side + half) % 2
-            size, off = edges[side + 1] - edges[side], _off(job, side)
+            size, off = edges[side + 1] - edges[side], weights.lows[side]
             if half < 2:
                 _start_sums(job, weights, usual, group, n_chains, 1 - side, drawn, events)
             _add_events(weights, edges, side, events, n_chains, group.sums[side])
@@ -170,7 +178,7 @@ def _sweep(
                 chain, beta = top + i, np.float32(1)
                 if is_annealed:
                     if side == first_side:
-                        log_density = _log_density(job, bias, step, group, i, side)
+                        log_density = _log_density(job, bias, weights, group, i, side)
                         components[i] = annealing.step(job, chain, sweep, log_density, work)
                     beta = annealing.beta_of(job.path, chain, sweep)
                 _draw(
@@ -186,17 +194,36 @@ def _sweep(
                 add_to_logits(job, task, top, n_chains, side)
         for side in range(2):
             for i in range(n_chains):
-                _hand_back(job, bias, step, group, i, top + i, side)
+                _hand_back(job, bias, weights, group, i, top + i, side)
+
+
+def lows(
+    layout: Layout, edges: Array, states: Array, sides: tuple[int, ...]
+) -> tuple[int, int] | None:
+    """Return each layer's lower state, or None if a layer is not all bits or all spins.
+
+    Nor can a bit hold a probability, so the layers `sides` must have whole states.
+    """
+    blocks, found = layout.blocks.tolist(), []
+    for side in (0, 1):
+        kinds = {kind for kind, low, _ in blocks if (low >= edges[1]) == side}
+        own, low = states[:, edges[side] : edges[side + 1]], -(SPIN in kinds)
+        if kinds not in ({BINARY}, {SPIN}) or (side in sides and ((own != 1) & (own != low)).any()):
+            return None
+        found.append(low)
+    return found[0], found[1]
 
 
 def sweep(n_tasks: int, job: Job, weights: Rounded, n_sweeps: int, first_side: int) -> None:
     n_chains, width = job.components.shape[1], WIDE_TILE * max(len(weights.up), len(weights.down))
-    bias, usual = np.zeros((2, width), np.float32), np.ones((2, len(job.bias)), np.float32)
+    bias = np.zeros((2, width), np.float32)
     for side, own in enumerate((job.bias[: job.edges[1]], job.bias[job.edges[1] :])):
         bias[side, : len(own)] = own
     # Sums are exact, so the state from which they start changes nothing but the speed.
-    some = job.states[:_CHAINS_POLLED]
-    usual[0] = np.where(2 * (some > 0).sum(0) > len(some), 1, some.min(0))  # Row 1 frees all.
+    is_usually_on = 2 * (job.states[:_CHAINS_POLLED] > 0).mean(0) > 1
+    offs = np.repeat(np.array(weights.lows, np.float32), np.diff(job.edges))
+    usual = np.where(is_usually_on, np.float32(1), offs)[None]
+    job = job if len(job.free) else job._replace(free=np.ones_like(usual))
     sums = np.empty((n_tasks, 2, n_chains, width), np.int16)
     masks = np.empty((n_tasks, 3, 2, n_chains, width // _WORD), np.int64)
     _sweep(n_tasks, job, weights, bias, usual, sums, masks, n_sweeps, first_side)

@@ -19,6 +19,7 @@ _MOST_FIELD_ERROR = 0.05  # its standard deviation, were all of a unit's inputs 
 
 
 class Rounded(NamedTuple):
+    lows: tuple[int, int]  # each layer's lower state: 0 for bits and -1 for spins
     step: np.float32
     up: Array  # [tile, unit of the first layer, column in tile]
     down: Array  # the same from the second layer
@@ -70,9 +71,9 @@ def _round(
                 store_shorts(down[top // WIDE_TILE, j + i], top % WIDE_TILE, whole)
 
 
-def _reach(sums: Array, from_spins: bool) -> float:
+def _reach(sums: Array, low: int) -> float:
     """Return the largest field that any state gives, from the sums of weights and magnitudes."""
-    return float(sums[1].max() if from_spins else (sums[1] + np.abs(sums[0])).max() / 2)
+    return float(sums[1].max() if low else (sums[1] + np.abs(sums[0])).max() / 2)
 
 
 def _empty_tiles(n_rows: int, n_columns: int) -> Array:
@@ -80,7 +81,7 @@ def _empty_tiles(n_rows: int, n_columns: int) -> Array:
     return torch.empty(-(-n_columns // WIDE_TILE), n_rows, WIDE_TILE, dtype=torch.int16).numpy()
 
 
-def rounded(weights: Array, are_spins: tuple[bool, bool]) -> Rounded | None:
+def rounded(weights: Array, lows: tuple[int, int]) -> Rounded | None:
     """Round as finely as lets no state overflow a sum. Return None if that is too coarse."""
     (n_rows, n_columns), fan_in = weights.shape, max(weights.shape)
     if 2 * fan_in > _LARGEST_SUM:
@@ -89,11 +90,11 @@ def rounded(weights: Array, are_spins: tuple[bool, bool]) -> Rounded | None:
     rows = np.empty((2, n_rows), np.float32)
     columns = np.zeros((n_tasks, 2, n_columns + APART), np.float32)
     _sum_lines(n_tasks, weights, rows, columns)
-    reach = max(_reach(columns.sum(0), are_spins[0]), _reach(rows, are_spins[1]), 1e-6)
+    reach = max(_reach(columns.sum(0), lows[0]), _reach(rows, lows[1]), 1e-6)
     step = np.float32(reach / (_LARGEST_SUM - fan_in))  # Each weight may gain up to a step.
     if not step * (fan_in / 6) ** 0.5 <= _MOST_FIELD_ERROR:
         return None
     up, down = _empty_tiles(n_rows, n_columns), _empty_tiles(n_columns, n_rows)
     scratch = np.empty((n_tasks, 2, LANES**2 + APART), np.float32)
     _round(n_tasks, weights, 1 / step, up, down, scratch)
-    return Rounded(step, up, down)
+    return Rounded(lows, step, up, down)
