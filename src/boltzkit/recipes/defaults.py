@@ -11,7 +11,7 @@ from . import heuristics
 
 _FEWEST_UPDATES, _MOST_UPDATES = 1_500, 10_000
 PLENTY = 100  # rows for each input of a unit; with more, the penalty hardly matters
-_MOST_TEXTBOOK_SWEEPS = 2
+_MOST_TEXTBOOK_SWEEPS, _FEW_WEIGHTS = 2, 2**17
 _MOST_WEIGHT_UPDATES = 4 * 10**9  # about two minutes on two cores
 
 
@@ -30,6 +30,13 @@ def weight_scale(machine: Machine) -> int:
     """
     is_scaled = heuristics.active.spin_scaling and not machine.is_lateral
     return 2 ** sum(layer.is_spins for layer in machine.layers) if is_scaled else 1
+
+
+def _n_sweeps(machine: Machine) -> int:
+    """A small RBM of bits or spins mixes quickly, and gains nothing from more than five."""
+    is_two_valued = machine.units.is_discrete and machine.units.width == machine.units.size
+    is_restricted = not (machine.is_lateral or machine.n_latent)
+    return 5 if is_two_valued and is_restricted and machine.weights.numel() <= _FEW_WEIGHTS else 10
 
 
 def n_updates(machine: Machine, effective_rows: float, n_sweeps: int) -> int:
@@ -79,7 +86,7 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
     if rule == "pseudo_likelihood" and machine.units.width > machine.units.size:
         # The usual strength for Potts models (Ekeberg et al. 2013), on the biases too.
         l2 = bias_l2 = pick("l2", min(0.02, 100 / effective_rows))
-    n_sweeps = pick("n_sweeps", 1 if unrolled or rule == "cd" else 10)
+    n_sweeps = pick("n_sweeps", 1 if unrolled or rule == "cd" else _n_sweeps(machine))
     batch = pick("batch_size", batch_size(effective_rows))
     smooths = heuristics.active.smoothing and not unrolled
     # A jump costs several times as much as such an update, which users choose for its speed.

@@ -25,11 +25,12 @@ from . import defaults, heuristics
 _FEWEST_ROWS = 100
 _LEAST_WORK = 2**19  # in sweeps of one row; scoring a single trial takes over a third of that
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2_000
-_TRIAL_SHARE, _SWEEP_SHARE = 0.25, 0.5  # of the final run's updates, and of its sweeps
-_SCORING_STEPS = 1_500
+# A trial's share of the final run's updates. L1 needs longer, to make the weights sparse.
+_L2_SHARE, _L1_SHARE, _DEEP_SHARE = 0.08, 0.2, 0.25
+_SCORING_STEPS = 500
 # Penalties times the number of rows, in the order in which they are tried.
 _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
-_L1_MIDDLE, _L1_STRONGER, _L1_WEAKER = 2.0, (4.5, 10.0, 22.0), (0.9, 0.4)
+_L1_MIDDLE, _L1_STRONGER, _L1_WEAKER = 4.5, (10.0, 22.0), (2.0, 0.9, 0.4)
 _GAP_SHARE, _HARMLESS_GAP = 0.2, 1.0
 _LEAST_EFFECT = 0.25  # the deviation of a field over the rows
 _NOISE = 0.1  # nats; a smaller fall may be the estimate's error
@@ -104,12 +105,12 @@ class Search:
         l1, l2 = l1 * self.scale, l2 * self.scale**2
         return replace(self.settings, l1=l1 / data.effective_rows, l2=l2 / data.effective_rows)
 
-    def _trial(self, machine: Machine, l1: float, l2: float) -> _Trial:
+    def _trial(self, machine: Machine, l1: float, l2: float, share: float = _DEEP_SHARE) -> _Trial:
         full = self._penalised(l1, l2, self.data)
         label = f"{self.name}, trying l1={full.l1:.2g} l2={full.l2:.2g}"
         n_updates, n_sweeps = (
-            math.ceil(full.n_updates * _TRIAL_SHARE),
-            math.ceil(full.n_sweeps * _SWEEP_SHARE),
+            math.ceil(full.n_updates * share),
+            math.ceil(full.n_sweeps / 2),
         )
         short = replace(self._penalised(l1, l2, self.kept), n_updates=n_updates, n_sweeps=n_sweeps)
         learner = MachineLearner(machine.copy(), short, self.kept, self.seed)
@@ -127,15 +128,16 @@ class Search:
     def _weakening(self) -> Iterator[_Trial]:
         machine, is_tiny = self.start, self.usual < 0.9 * _L2_PATH[-1]
         for l2 in (*_L2_PATH, *([self.usual] if is_tiny else [])):
-            yield (result := self._trial(machine, 0.0, l2))
+            yield (result := self._trial(machine, 0.0, l2, _L2_SHARE))
             machine = result.machine
 
     def _best_l1(self, start: Machine, is_given: bool) -> _Trial:
-        sparse = partial(self._trial, start, l2=_L2_PATH[-1])
+        sparse = partial(self._trial, start, l2=_L2_PATH[-1], share=_L1_SHARE)
         if is_given:
             return sparse(self.settings.l1 * self.data.effective_rows / self.scale)
         middle = sparse(_L1_MIDDLE)
-        best = _walk(middle, map(sparse, _L1_STRONGER))
+        # Units that L1 has silenced never return, which costs a long run more than a trial.
+        best = _walk(middle, map(sparse, _L1_STRONGER), _CLEAR_GAIN)
         return _walk(middle, map(sparse, _L1_WEAKER)) if best is middle else best
 
     def best(self, given: Container[str]) -> tuple[Machine, Settings]:
@@ -187,9 +189,10 @@ class Search:
         return self._penalised(0.0, best.l2, self.data).l2
 
 
-def _walk(best: _Trial, attempts: Iterator[_Trial]) -> _Trial:
+def _walk(best: _Trial, attempts: Iterator[_Trial], least_gain: float = -_NOISE) -> _Trial:
+    """Return the best trial before the first that fails to gain on it."""
     for attempt in attempts:
-        if attempt.score < best.score - _NOISE:
+        if attempt.score < best.score + least_gain:
             break
         best = max(best, attempt, key=_SCORE)
     return best

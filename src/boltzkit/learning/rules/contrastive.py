@@ -18,7 +18,7 @@ from ..mixture import effort_for, fit_to_rows
 from ..settings import Settings
 from .protocol import Direction, Rule, learned_blocks
 
-_SWEEPS_A_JUMP, _PATIENCE, _SETTLING_UPDATES = 5, 20, 100
+_SWEEPS_A_JUMP, _PATIENCE, _SETTLING_UPDATES = 10, 20, 100
 _UPDATES_A_SEARCH, _N_VISITED_MODES, _N_VISITS = 400, 4, 4
 _SWEEPS_A_CLUSTER_MOVE = 30
 _USEFUL_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.01, 0.15
@@ -121,7 +121,7 @@ class Persistent(Rule):
         return self.acceptance.item() >= _USEFUL_ACCEPTANCE
 
     def _is_time_to_jump(self, number: int) -> bool:
-        """A jump costs about five sweeps. Jump less if few are accepted, or if many are."""
+        """A jump costs about ten sweeps. Jump less if few are accepted, or if many are."""
         # The last updates set the modes' weights, and stale chains would leave their noise in them.
         n_last = min(_SETTLING_UPDATES, self.settings.n_updates // 10)
         if self.jumps_help and 0 < self.settings.n_updates - number <= n_last:
