@@ -30,7 +30,8 @@ _L2_SHARE, _L1_SHARE, _DEEP_SHARE = 0.08, 0.2, 0.25
 _SCORING_STEPS = 500
 # Penalties times the number of rows, in the order in which they are tried.
 _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
-_L1_MIDDLE, _L1_STRONGER, _L1_WEAKER = 4.5, (10.0, 22.0), (2.0, 0.9, 0.4)
+# A stronger L1 looks good in a trial, since it acts sooner, but it silences units for good.
+_L1_PATH = (4.5, 2.0, 0.9)
 _GAP_SHARE, _HARMLESS_GAP = 0.2, 1.0
 _LEAST_EFFECT = 0.25  # the deviation of a field over the rows
 _NOISE = 0.1  # nats; a smaller fall may be the estimate's error
@@ -135,10 +136,8 @@ class Search:
         sparse = partial(self._trial, start, l2=_L2_PATH[-1], share=_L1_SHARE)
         if is_given:
             return sparse(self.settings.l1 * self.data.effective_rows / self.scale)
-        middle = sparse(_L1_MIDDLE)
-        # Units that L1 has silenced never return, which costs a long run more than a trial.
-        best = _walk(middle, map(sparse, _L1_STRONGER), _CLEAR_GAIN)
-        return _walk(middle, map(sparse, _L1_WEAKER)) if best is middle else best
+        path = map(sparse, _L1_PATH)
+        return _walk(next(path), path)
 
     def best(self, given: Container[str]) -> tuple[Machine, Settings]:
         """Return the best trial's machine and penalties, but keep a penalty that is `given`.
@@ -158,7 +157,10 @@ class Search:
             if attempt.score > best.score + _CLEAR_GAIN:
                 best, found = attempt, replace(found, l1_reach=concave.settings.l1_reach)
         kept = {name: getattr(asked, name) for name in ("l1", "l2") if name in given}
-        return best.machine if heuristics.active.warm_start else self.start, replace(found, **kept)
+        if not heuristics.active.warm_start:
+            return self.start, replace(found, **kept)
+        # The trials have taken the long steps, so the final run spends more of its time settling.
+        return best.machine, replace(found, decay_power=max(2, asked.decay_power), **kept)
 
     def _concave(self, best: _Trial, found: Settings) -> "Search | None":
         """Return a search whose L1 spares large weights (the minimax concave penalty, Zhang 2010).
@@ -189,10 +191,10 @@ class Search:
         return self._penalised(0.0, best.l2, self.data).l2
 
 
-def _walk(best: _Trial, attempts: Iterator[_Trial], least_gain: float = -_NOISE) -> _Trial:
-    """Return the best trial before the first that fails to gain on it."""
+def _walk(best: _Trial, attempts: Iterator[_Trial]) -> _Trial:
+    """Return the best trial before the first that clearly falls behind it."""
     for attempt in attempts:
-        if attempt.score < best.score + least_gain:
+        if attempt.score < best.score - _NOISE:
             break
         best = max(best, attempt, key=_SCORE)
     return best
