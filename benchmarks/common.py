@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.datasets import load_digits
 
 import boltzkit
 
@@ -118,6 +119,9 @@ def density_set(folder, name, validation=False):
     if name == "mnist":
         X, _, grey, _ = mnist(folder, validation)
         return X, np.random.default_rng(0).random(grey.shape) < grey
+    if name == "digits":
+        X = (load_digits().data > 7)[np.random.default_rng(0).permutation(1797)]
+        return X[:1200], X[1200:1500] if validation else X[1500:]
     if name == "genomes":
         X = boltzkit.read(folder / "genomes" / "805_SNP_1000G_real.hapt.zip", ignore=["0", "1"])
         X = X[np.random.default_rng(0).permutation(5008)]

@@ -1,14 +1,14 @@
 """Held-out log-likelihood of the RBM. Only `n_hidden` is given, except for the MNIST budgets."""
 
 import numpy as np
-from common import BINARY_SETS, arguments, density_set, timed
+from common import BINARY_SETS, arguments, cpu_timed, density_set
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
 from boltzkit import RBM
 
-CASES = {name: {} for name in (*BINARY_SETS, "genomes")} | {
+CASES = {name: {} for name in ("digits", *BINARY_SETS, "genomes")} | {
     "caltech": {"n_hidden": 500},
     "mnist": {"n_hidden": 500, "n_updates": 6000, "batch_size": 256, "n_sweeps": 10},
     "mnist-long": {"n_hidden": 500, "n_updates": 20_000},
@@ -27,14 +27,16 @@ def cluster_shares(data, samples):
 
 def main():
     options = arguments(__doc__, CASES)
+    # This loads the kernels, those that only a search for modes needs too.
+    RBM(128, n_updates=400, n_sweeps=2).fit(density_set(options.data, "digits")[0])
     for case in options.cases:
         train, test = density_set(options.data, case.split("-")[0], options.validation)
         model = RBM(**CASES[case] | options.parameters)
-        _, fitting = timed(lambda: model.fit(train))
-        estimate, scoring = timed(lambda: model.log_likelihood(test))
+        _, fitting = cpu_timed(lambda: model.fit(train))
+        estimate, scoring = cpu_timed(lambda: model.log_likelihood(test))
         chosen = model.settings_
         print(
-            f"{case}: {estimate}; fit {fitting:.0f} s, score {scoring:.0f} s; {chosen.n_updates} "
+            f"{case}: {estimate}; fit {fitting:.1f} CPU s, score {scoring:.0f}; {chosen.n_updates} "
             "updates "
             f"at {chosen.learning_rate:.3f}, rows x l1 = {chosen.l1 * len(train):.1f}, "
             f"rows x l2 = {chosen.l2 * len(train):.1f}",
