@@ -1,6 +1,6 @@
 """The GPU beside rbms with TF32 on, a jitted JAX loop if JAX is installed, and the bare products.
 
-`rounding` needs no GPU. `--set device="'cpu'"` tries the other cases without one.
+`--set device="'cpu'"` tries them without a GPU.
 """
 
 import importlib.util
@@ -98,23 +98,7 @@ def likelihood(options, X, scored):
         print(f"{n} updates: {seconds:.1f} s; {estimate} in {scoring:.1f} s", flush=True)
 
 
-def rounding(options, X, scored):
-    """What rounding the weights to float16 does to the likelihood.
-
-    The change of log Z comes from reweighting samples, which is far less noisy than two estimates.
-    """
-    weights, *biases = trained_parameters(options, X)
-    exact, rounded = (RBM.from_parameters(w, *biases) for w in (weights, weights.astype("float16")))
-    on_data, on_samples = (
-        exact.free_energy(rows) - rounded.free_energy(rows)
-        for rows in (scored, exact.gibbs(scored, 2000, random_state=0))
-    )
-    shift = on_data.mean() - np.log(np.exp(on_samples).mean())
-    error = on_samples.std() / len(on_samples) ** 0.5
-    print(f"shift {shift:.5f} +/- {error:.5f} nats; of one row's, deviation {on_data.std():.4f}")
-
-
-CASES = {"sweeps": sweeps, "updates": updates, "likelihood": likelihood, "rounding": rounding}
+CASES = {"sweeps": sweeps, "updates": updates, "likelihood": likelihood}
 
 if __name__ == "__main__":
     options = arguments(__doc__, CASES)

@@ -11,7 +11,7 @@ from . import random
 from .cpu import lateral, mean_field, products, rounded_sweep
 from .cpu.job import prepare
 from .cpu.packing import pack
-from .cpu.rounding import Rounded, rounded
+from .cpu.rounding import TOLERANCE, Rounded, rounded
 from .cpu.sweep import FEW_WEIGHTS, sweep_layers
 from .layout import Array, LayerArrays, Layout, Path
 
@@ -31,6 +31,7 @@ class Prepared:
 
     def __init__(self, weights: Tensor, is_symmetric: bool) -> None:
         self.weights, self._is_symmetric = weights, is_symmetric
+        self.tolerance = TOLERANCE  # Whoever needs no exact law may raise it, before a sweep.
         self._tiles: dict[bool, Array] = {}
         self._rounded: dict[tuple[int, int], Rounded | None] = {}
         self._lateral: lateral.Couplings | None = None
@@ -49,7 +50,7 @@ class Prepared:
         if lows is None or self.weights.numel() < FEW_WEIGHTS:
             return None
         if lows not in self._rounded:
-            self._rounded[lows] = rounded(self.weights.numpy(), lows)
+            self._rounded[lows] = rounded(self.weights.numpy(), lows, self.tolerance)
         return self._rounded[lows]
 
     def _lost_in_rounding(self, weights: Rounded, states: Tensor, betas: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from . import gibbs
 _N_COLUMNS, _N_DIRECTIONS, _N_RANDOM, _N_TYPICAL = 48, 12, 48, 24  # starts of each kind
 _SATURATING, _MILD = 30.0, 1.5  # fields along a direction, and for units of unknown tails
 _N_POWER_STEPS, _N_SWEEPS, _N_ASCENT_STEPS = 6, 8, 16
+_COLD = 0.25
 _SAME_MODE = 0.5  # nats of divergence between two solutions
 
 
@@ -113,7 +114,10 @@ def search(machine: Machine, base: Mixture, seed: int) -> Modes:
     starts = torch.cat([_corners(machine, base, counters), typical[:, machine.span(0)]])
     chains = gibbs.start_at(machine, starts, counters[: len(starts)])
     # A cold start keeps a chain in a narrow basin, and lets a typical one fall into a deep one.
-    gibbs.run(machine.at_temperature(0.25), chains, _N_SWEEPS // 2)
+    cold = machine.at_temperature(_COLD)
+    if cold.coupling.prepared is not None:  # It may round its weights as the machine does.
+        cold.coupling.prepared.tolerance /= _COLD
+    gibbs.run(cold, chains, _N_SWEEPS // 2)
     gibbs.run(machine, chains, _N_SWEEPS // 2)
     fields = _ascend(machine, machine.layers[0].features(chains.states[:, machine.span(0)]).clone())
     bounds = mean_field_bound(machine, fields).nan_to_num(-torch.inf, -torch.inf, -torch.inf)

@@ -15,7 +15,7 @@ from .random import key_at, uniforms
 from .simd import LANES, load, magnitude, nearest, splat, store, store_shorts, total
 
 _LARGEST_SUM = 2**15 - 1
-_MOST_FIELD_ERROR = 0.05  # its standard deviation, were all of a unit's inputs on
+TOLERANCE = 0.05  # for the standard deviation of a field's error, were all of a unit's inputs on
 
 
 class Rounded(NamedTuple):
@@ -81,7 +81,7 @@ def _empty_tiles(n_rows: int, n_columns: int) -> Array:
     return torch.empty(-(-n_columns // WIDE_TILE), n_rows, WIDE_TILE, dtype=torch.int16).numpy()
 
 
-def rounded(weights: Array, lows: tuple[int, int]) -> Rounded | None:
+def rounded(weights: Array, lows: tuple[int, int], tolerance: float = TOLERANCE) -> Rounded | None:
     """Round as finely as lets no state overflow a sum. Return None if that is too coarse."""
     (n_rows, n_columns), fan_in = weights.shape, max(weights.shape)
     if 2 * fan_in > _LARGEST_SUM:
@@ -92,7 +92,7 @@ def rounded(weights: Array, lows: tuple[int, int]) -> Rounded | None:
     _sum_lines(n_tasks, weights, rows, columns)
     reach = max(_reach(columns.sum(0), lows[0]), _reach(rows, lows[1]), 1e-6)
     step = np.float32(reach / (_LARGEST_SUM - fan_in))  # Each weight may gain up to a step.
-    if not step * (fan_in / 6) ** 0.5 <= _MOST_FIELD_ERROR:
+    if not step * (fan_in / 6) ** 0.5 <= tolerance:
         return None
     up, down = _empty_tiles(n_rows, n_columns), _empty_tiles(n_columns, n_rows)
     scratch = np.empty((n_tasks, 2, LANES**2 + APART), np.float32)
