@@ -25,9 +25,8 @@ from . import defaults, heuristics
 _FEWEST_ROWS = 100
 _LEAST_WORK = 2**19  # in sweeps of one row; scoring a single trial takes over a third of that
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2_000
-# A trial's share of the final run's updates. L1 needs longer, to make the weights sparse.
-_L2_SHARE, _L1_SHARE, _DEEP_SHARE = 0.08, 0.2, 0.25
-_SCORING_STEPS = 500
+_TRIAL_SHARE, _DEEP_SHARE = 0.18, 0.25  # of the final run's updates
+_MOST_CHAINS, _SCORING_STEPS = 64, 500
 # Penalties times the number of rows, in the order in which they are tried.
 _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 # A stronger L1 looks good in a trial, since it acts sooner, but it silences units for good.
@@ -109,11 +108,12 @@ class Search:
     def _trial(self, machine: Machine, l1: float, l2: float, share: float = _DEEP_SHARE) -> _Trial:
         full = self._penalised(l1, l2, self.data)
         label = f"{self.name}, trying l1={full.l1:.2g} l2={full.l2:.2g}"
-        n_updates, n_sweeps = (
-            math.ceil(full.n_updates * share),
-            math.ceil(full.n_sweeps / 2),
+        short = replace(
+            self._penalised(l1, l2, self.kept),
+            n_updates=math.ceil(full.n_updates * share),
+            n_sweeps=math.ceil(full.n_sweeps / 2),
+            n_chains=min(full.n_chains, _MOST_CHAINS),
         )
-        short = replace(self._penalised(l1, l2, self.kept), n_updates=n_updates, n_sweeps=n_sweeps)
         learner = MachineLearner(machine.copy(), short, self.kept, self.seed)
         self.trainer.train(learner.stage(label, self.kept))
         if not self.trainer.is_stopped:
@@ -129,11 +129,11 @@ class Search:
     def _weakening(self) -> Iterator[_Trial]:
         machine, is_tiny = self.start, self.usual < 0.9 * _L2_PATH[-1]
         for l2 in (*_L2_PATH, *([self.usual] if is_tiny else [])):
-            yield (result := self._trial(machine, 0.0, l2, _L2_SHARE))
+            yield (result := self._trial(machine, 0.0, l2, _TRIAL_SHARE))
             machine = result.machine
 
     def _best_l1(self, start: Machine, is_given: bool) -> _Trial:
-        sparse = partial(self._trial, start, l2=_L2_PATH[-1], share=_L1_SHARE)
+        sparse = partial(self._trial, start, l2=_L2_PATH[-1], share=_TRIAL_SHARE)
         if is_given:
             return sparse(self.settings.l1 * self.data.effective_rows / self.scale)
         path = map(sparse, _L1_PATH)
