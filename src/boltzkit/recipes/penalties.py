@@ -32,6 +32,7 @@ _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 # A stronger L1 looks good in a trial, since it acts sooner, but it silences units for good.
 _L1_PATH = (4.5, 2.0, 0.9)
 _GAP_SHARE, _HARMLESS_GAP = 0.2, 1.0
+_MOST_OVERSHOOT = 0.5  # nats, of a short run's log Z
 _LEAST_EFFECT = 0.25  # the deviation of a field over the rows
 _NOISE = 0.1  # nats; a smaller fall may be the estimate's error
 _DEEP_FACTORS, _CLEAR_GAIN = (4, 16, 64), 3 * _NOISE
@@ -74,8 +75,9 @@ def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor)
     found = (log_marginals(trained.conditional, rows, is_quick=True) for rows in (held_out, seen))
     new, old = (float(marginals.values.mean()) for marginals in found)
     gap = max(0, old - new - _HARMLESS_GAP) if heuristics.active.gap_penalty else 0
-    # Short annealing runs err in opposite directions.
-    return new - (log_z.forward + log_z.reverse) / 2 - _GAP_SHARE * gap
+    # Short annealing runs err in opposite directions, but one that missed a mode is far too low.
+    log_z_value = max((log_z.forward + log_z.reverse) / 2, log_z.value - _MOST_OVERSHOOT)
+    return new - log_z_value - _GAP_SHARE * gap
 
 
 def _has_collapsed(machine: Machine, rows: torch.Tensor) -> bool:
