@@ -8,7 +8,7 @@ from oracle import FALSE_ALARM
 from scipy.stats import chisquare
 
 from boltzkit import RBM, sequence_weights
-from boltzkit.backends import products, random
+from boltzkit.backends import prepared, products, random
 from boltzkit.backends.cpu import job, launch
 from boltzkit.learning import fused
 from boltzkit.learning.rules.protocol import Direction
@@ -258,6 +258,7 @@ def test_sequence_weights():
     "choice", [{"n_sweeps": 1}, {"n_sweeps": 2, "centered": False, "l1": 0.01, "n_chains": 3}]
 )
 def test_the_fused_driver_matches_the_composed_path(n_visible, n_hidden, choice, monkeypatch):
+    monkeypatch.setattr(prepared, "FEW_WEIGHTS", np.inf)  # The driver does not round its weights.
     X = np.random.default_rng(0).random((50, n_visible)) ** 4
     model = RBM(
         n_hidden, optimizer="sgd", n_updates=4, batch_size=7, l2=0.1, random_state=0, **choice

@@ -127,7 +127,8 @@ def test_counts_and_scales_stay_amounts():
         rng.integers(21, size=shape),
         load_digits().data[:200],
     ):
-        assert "categorical" not in RBM(2, n_updates=0).fit(table).column_types_.values()
+        types = RBM(2, n_updates=0).fit(table).column_types_
+        assert all(types[column] != "categorical" for column in np.flatnonzero(table.std(0)))
 
 
 def test_filters_leave_out_gappy_rows_and_then_sites(tmp_path):

@@ -14,8 +14,9 @@ from ..sampling import mean_field
 
 N_ROWS = 512
 _FLOOR = 0.06  # on the deviation of a unit's mean over the rows
-_FIRST_UPDATE, _UPDATES_A_PROJECTION = 300, 20  # Most units wake by themselves before the first.
-_MOST_GROWTH, _MOST_FIELD_DEVIATION = 1e3, 1.0
+# Projections start after a quarter of the run, within these limits. Most units wake by themselves.
+_EARLIEST, _LATEST, _UPDATES_A_PROJECTION = 100, 300, 20
+_MOST_GROWTH, _MOST_FIELD_DEVIATION, _MOST_WEIGHT = 1e3, 1.0, 1.0
 _MOST_FIELD, _MOST_SHIFT = 2.5, 0.25  # A unit whose mean field is larger hardly answers its input.
 _LEAST_RANGE = 0.5  # A unit that answers a few rows strongly is in use, whatever its deviation.
 _N_ITERATIONS = 8
@@ -27,7 +28,8 @@ class Revival:
     `rows` are typical visible rows, and `offsets` the learner's running means of all units.
     """
 
-    def __init__(self, machine: Machine, rows: Tensor, offsets: Tensor) -> None:
+    def __init__(self, machine: Machine, rows: Tensor, offsets: Tensor, n_updates: int) -> None:
+        self._first = min(max(n_updates // 4, _EARLIEST), _LATEST)
         self.machine, self.rows, self.offsets, visible = machine, rows, offsets, machine.visible
         known, is_gap = visible.known_features(rows), visible.per_column(rows.isnan())
         self.features = known + is_gap * known.sum(0) / (~is_gap).sum(0).clamp(min=1)
@@ -38,7 +40,7 @@ class Revival:
         self.places = shapes.deep_columns([visible.width, *sizes])
 
     def __call__(self, done: int) -> None:
-        if done < _FIRST_UPDATE or done % _UPDATES_A_PROJECTION:
+        if done < self._first or done % _UPDATES_A_PROJECTION:
             return
         machine, first = self.machine, self.features
         fields = [first, first]
@@ -63,6 +65,8 @@ class Revival:
             return
         weights = shapes.deep_block(machine.weights, places, i)
         room = _MOST_FIELD_DEVIATION / scale / (below @ weights).std(0)
+        # Weights that cancel on the rows would grow without end, and dig modes far from them.
+        room = room.minimum(_MOST_WEIGHT / scale / weights.abs().amax(0))
         growth = torch.minimum(_FLOOR / deviations, room).clamp(1, _MOST_GROWTH)
         step = weights * (growth - 1) * is_idle
         usual = fields.mean(0)

@@ -29,7 +29,8 @@ def with_revival(stage: Stage, learner: MachineLearner, data: Data) -> Stage:
     if not (heuristics.active.revival and is_usual and is_mild and is_two_valued):
         return stage
     typical = data.typical(revival.N_ROWS, redraw=False)
-    return replace(stage, constrain=revival.Revival(machine, typical, learner.ascent.offsets))
+    constrain = revival.Revival(machine, typical, learner.ascent.offsets, stage.n_updates)
+    return replace(stage, constrain=constrain)
 
 
 def is_due(machine: Machine, settings: Settings, data: Data) -> bool:
