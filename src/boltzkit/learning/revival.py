@@ -16,7 +16,7 @@ N_ROWS = 512
 _FLOOR = 0.06  # on the deviation of a unit's mean over the rows
 # Projections start after a quarter of the run, within these limits. Most units wake by themselves.
 _EARLIEST, _LATEST, _UPDATES_A_PROJECTION = 100, 300, 20
-_MOST_GROWTH, _MOST_FIELD_DEVIATION, _MOST_WEIGHT = 1e3, 1.0, 1.0
+_MOST_GROWTH, _MOST_FIELD_DEVIATION, _MOST_WEIGHT = 1e3, 1.0, 4.0
 _MOST_FIELD, _MOST_SHIFT = 2.5, 0.25  # A unit whose mean field is larger hardly answers its input.
 _LEAST_RANGE = 0.5  # A unit that answers a few rows strongly is in use, whatever its deviation.
 _N_ITERATIONS = 8
@@ -59,12 +59,12 @@ class Revival:
         """Scale the weights from layer i to the idle units above it, about both layers' means."""
         machine, places = self.machine, self.places
         scale = 2 if machine.layers[1].is_spins else 1  # Spins are measured as bits.
-        deviations, (low, high) = means.std(0) / scale, means.aminmax(dim=0)
+        deviations, (low, high) = means.std(0, correction=0) / scale, means.aminmax(dim=0)
         is_idle = (deviations < _FLOOR) & (high - low < _LEAST_RANGE * scale)
         if not is_idle.any():
             return
         weights = shapes.deep_block(machine.weights, places, i)
-        room = _MOST_FIELD_DEVIATION / scale / (below @ weights).std(0)
+        room = _MOST_FIELD_DEVIATION / scale / (below @ weights).std(0, correction=0)
         # Weights that cancel on the rows would grow without end, and dig modes far from them.
         room = room.minimum(_MOST_WEIGHT / scale / weights.abs().amax(0))
         growth = torch.minimum(_FLOOR / deviations, room).clamp(1, _MOST_GROWTH)
