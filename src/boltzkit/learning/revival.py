@@ -14,9 +14,9 @@ from ..sampling import mean_field
 
 N_ROWS = 512
 _FLOOR = 0.06  # on the deviation of a unit's mean over the rows
-# Projections start after a quarter of the run, within these limits. Most units wake by themselves.
-_EARLIEST, _LATEST, _UPDATES_A_PROJECTION = 100, 300, 20
-_MOST_GROWTH, _MOST_FIELD_DEVIATION, _MOST_WEIGHT = 1e3, 1.0, 4.0
+_WAKING_UPDATES, _UPDATES_A_PROJECTION = 300, 20  # Most units wake by themselves in the former.
+_MOST_GROWTH, _MOST_FIELD_DEVIATION = 1e3, 1.0
+_MOST_WEIGHT, _MOST_UPPER_WEIGHT = 1.0, 4.0  # Hidden means vary less than data, so need more.
 _MOST_FIELD, _MOST_SHIFT = 2.5, 0.25  # A unit whose mean field is larger hardly answers its input.
 _LEAST_RANGE = 0.5  # A unit that answers a few rows strongly is in use, whatever its deviation.
 _N_ITERATIONS = 8
@@ -29,7 +29,9 @@ class Revival:
     """
 
     def __init__(self, machine: Machine, rows: Tensor, offsets: Tensor, n_updates: int) -> None:
-        self._first = min(max(n_updates // 4, _EARLIEST), _LATEST)
+        # Projections need most of a run to take effect, and a very short run cannot absorb them.
+        is_long = n_updates >= _WAKING_UPDATES
+        self._first = min(n_updates // 4, _WAKING_UPDATES) if is_long else _WAKING_UPDATES
         self.machine, self.rows, self.offsets, visible = machine, rows, offsets, machine.visible
         known, is_gap = visible.known_features(rows), visible.per_column(rows.isnan())
         self.features = known + is_gap * known.sum(0) / (~is_gap).sum(0).clamp(min=1)
@@ -61,12 +63,13 @@ class Revival:
         scale = 2 if machine.layers[1].is_spins else 1  # Spins are measured as bits.
         deviations, (low, high) = means.std(0, correction=0) / scale, means.aminmax(dim=0)
         is_idle = (deviations < _FLOOR) & (high - low < _LEAST_RANGE * scale)
-        if not is_idle.any():
+        if not is_idle.any() or (below == below[0]).all():  # Equal rows can make no unit vary.
             return
         weights = shapes.deep_block(machine.weights, places, i)
         room = _MOST_FIELD_DEVIATION / scale / (below @ weights).std(0, correction=0)
         # Weights that cancel on the rows would grow without end, and dig modes far from them.
-        room = room.minimum(_MOST_WEIGHT / scale / weights.abs().amax(0))
+        most = _MOST_UPPER_WEIGHT if i else _MOST_WEIGHT
+        room = room.minimum(most / scale / weights.abs().amax(0))
         growth = torch.minimum(_FLOOR / deviations, room).clamp(1, _MOST_GROWTH)
         step = weights * (growth - 1) * is_idle
         usual = fields.mean(0)
