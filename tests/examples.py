@@ -9,9 +9,11 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 
 import boltzkit
+from boltzkit.backends import random
 from boltzkit.couplings import Dense, Sparse, Symmetric
 from boltzkit.models.machine import Machine
 from boltzkit.models.mixture import Mixture
+from boltzkit.sampling import gibbs
 from boltzkit.units import Binary, Categorical, Layer, Spin
 
 SHAPES = {
@@ -54,6 +56,11 @@ def graph(n_bits=3, n_spins=4, degree=3, scale=0.8, seed=0):
 def torus(side):
     step = sparse.eye_array(side, k=1) + sparse.eye_array(side, k=1 - side)
     return sparse.kronsum(step + step.T, step + step.T, "csr")
+
+
+def start(model, n):
+    """Chains that follow the biases."""
+    return gibbs.init(model, torch.empty(n, 0), random.streams(7, n))
 
 
 def mixture(for_machine, size=3):

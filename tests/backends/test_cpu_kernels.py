@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from examples import doubled, machine, mixture, normal
+from examples import doubled, machine, mixture, normal, start
 from oracle import FALSE_ALARM
 from scipy.stats import chisquare
 
 from boltzkit import RBM, sequence_weights
 from boltzkit.backends import prepared, products, random
-from boltzkit.backends.cpu import job, launch
+from boltzkit.backends.cpu import job
 from boltzkit.learning import fused
 from boltzkit.learning.rules.protocol import Direction
 from boltzkit.learning.steps.ascent import Ascent
@@ -17,6 +17,8 @@ from boltzkit.learning.steps.optimizers import Optimizer
 from boltzkit.recipes import defaults
 from boltzkit.sampling import gibbs, mean_field
 from boltzkit.units import Binary, Categorical, Gaussian, ReLU, Spin
+
+pytestmark = pytest.mark.usefixtures("threads")
 
 SHAPES = [
     [[Binary(1)], [Binary(1)]],
@@ -38,20 +40,6 @@ SHAPES = [
     [[Binary(65)]],
     [[Spin(17), Categorical(5, 21), Binary(3)]],
 ]
-
-
-@pytest.fixture(params=[1, 2], autouse=True)
-def threads(request, monkeypatch):
-    monkeypatch.setattr(launch, "_WORK_A_THREAD", 1)
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    assert torch.get_num_threads() == request.param
-    torch.set_num_threads(before)
-
-
-def start(model, n):
-    return gibbs.init(model, torch.empty(n, 0), random.streams(7, n))
 
 
 @pytest.mark.parametrize("shape", SHAPES)

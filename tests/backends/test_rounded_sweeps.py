@@ -5,32 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from examples import doubled, machine, mixture, normal
+from examples import doubled, machine, mixture, normal, start
 
 from boltzkit.backends import random
-from boltzkit.backends.cpu import launch, rounding
+from boltzkit.backends.cpu import rounding
 from boltzkit.couplings import Dense
 from boltzkit.sampling import gibbs
 from boltzkit.units import Binary, Spin
+
+pytestmark = pytest.mark.usefixtures("threads")
 
 SHAPES = [
     [[Binary(785)], [Binary(63)]],
     [[Spin(65)], [Binary(130)]],
     [[Binary(9), Binary(8)], [Spin(513)]],
 ]
-
-
-@pytest.fixture(params=[1, 2], autouse=True)
-def threads(request, monkeypatch):
-    monkeypatch.setattr(launch, "_WORK_A_THREAD", 1)
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
-
-
-def start(model, n):
-    return gibbs.init(model, torch.empty(n, 0), random.streams(7, n))
 
 
 def as_rounded(model):

@@ -47,7 +47,7 @@ class Prepared:
         return self._tiles[is_transposed]
 
     def _rounded_for(self, lows: tuple[int, int] | None) -> Rounded | None:
-        if lows is None or self.weights.numel() < FEW_WEIGHTS:
+        if lows is None:
             return None
         if lows not in self._rounded:
             self._rounded[lows] = rounded(self.weights.numpy(), lows, self.tolerance)
@@ -97,8 +97,8 @@ class Prepared:
         precision: Array, overshoot: float,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """Do as `sweep_on_gpu` does, also for real-valued units."""
-        weights = None
-        if not self._is_symmetric and (path is None or n_sweeps >= _FEWEST_ROUNDED_STEPS):
+        weights, may_round = None, not self._is_symmetric and self.weights.numel() >= FEW_WEIGHTS
+        if may_round and (path is None or n_sweeps >= _FEWEST_ROUNDED_STEPS):
             # Where the first layer to be drawn is wholly free, its states are never read.
             read = (1 - first_side,) if free is None and path is None else (0, 1)
             weights = self._rounded_for(rounded_sweep.lows(layout, edges, states.numpy(), read))
