@@ -220,6 +220,16 @@ def test_deep_machine(sizes, monkeypatch):
     assert np.abs(wanted - model.score_samples(rows)).mean() < 0.05
 
 
+def test_copies_of_a_row_do_not_shrink_the_error_of_a_bound(monkeypatch):
+    X = digits()[0][:, 26:31]
+    model = DBM((3, 2), pretrain=False, n_updates=200, random_state=0).fit(X)
+    monkeypatch.setattr(conditional, "_MOST_COMPLETIONS", 1)
+    monkeypatch.setattr(marginal, "_MOST_HIDDEN_STATES", 1)
+    once, often = (model.log_likelihood(X[:1].repeat(n, 0)) for n in (1, 100))
+    assert once.stderr > 0
+    assert (often.value, often.stderr) == pytest.approx((once.value, once.stderr))
+
+
 def belief_net_law(model, rows, label=None):
     """log p(row), summed over the first hidden layer, for a network of two."""
     (down,), top = model._model.body.net.down, Law.of(model._model.body.top.machine)

@@ -94,15 +94,23 @@ def of_each_row(model: Fitted[Law], X: Any) -> np.ndarray:
     return np.subtract(values, model.body.top.log_partition().value, out=values)
 
 
+def _error_of_mean(values: np.ndarray, variances: np.ndarray, weights: np.ndarray | None) -> float:
+    """The noise of distinct rows averages out, but what each falls short by does not.
+
+    Equal rows get the same random numbers, so they count as one heavy row. Their values tell them.
+    """
+    _, firsts, copy_of = np.unique(values, return_index=True, return_inverse=True)
+    totals, variances = np.bincount(copy_of, weights), variances[firsts]
+    shares = totals / totals.sum()
+    return math.hypot(math.sqrt(shares**2 @ variances), shares @ variances / 2)
+
+
 def mean(model: Fitted[Law], X: Any, sample_weight: Any) -> Estimate:
     model.body.top.check_is_density()
     values, variances, is_bound = unnormalised(model, X)
     weights, error = check_weights(sample_weight, len(values)), 0.0
     if variances is not None:
-        shares = np.ones(len(values)) if weights is None else weights
-        shares = shares / shares.sum()
-        # The rows' noise averages out, but what each falls short by does not.
-        error = math.hypot(math.sqrt(shares**2 @ variances), shares @ variances / 2)
+        error = _error_of_mean(values, variances, weights)
     value = float(np.average(values, weights=weights))
     log_z = model.body.top.log_partition()
     is_discrete = model.schema.layer.is_discrete and not model.schema.has_real
