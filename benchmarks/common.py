@@ -34,6 +34,7 @@ def arguments(description, cases):
         "--rbm", type=Path, help="an .npz of MNIST parameters to time, instead of training some"
     )
     parser.add_argument("--plmc", type=Path, help="the program, to run beside families.py")
+    parser.add_argument("--against", type=Path, help="an earlier src folder, for versions.py")
     parsed = parser.parse_intermixed_args()
     if unknown := set(parsed.cases) - set(cases):
         parser.error(f"unknown cases: {sorted(unknown)}")

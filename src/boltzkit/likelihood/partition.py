@@ -19,6 +19,7 @@ from ..sampling.landscape import Landscape, Part, Split
 from .estimate import Estimate
 
 N_CHAINS = 256
+_BOTH_WAYS = (False, True)  # the values of `back`
 # Runs grow longer until the error is this small and the two directions agree.
 _FIRST_STEPS, _MOST_STEPS = 1_000, 16_000
 _TARGET_ERROR, _HOPELESS_ERROR, _EXTRA_RUNS = 0.06, 0.6, 3
@@ -28,52 +29,59 @@ _LEAST_USE = 0.004
 _HARMLESS_GAP = 0.25  # nats between the two runs, or between an estimate and a bound above it
 
 
-class _Run(NamedTuple):
+class _Summary(NamedTuple):
     log_mean: float
     stderr: float
     effective_chains: float
 
 
-def _summarise(log_weights: Tensor) -> _Run:
+def _summarise(log_weights: Tensor) -> _Summary:
     n = len(log_weights)
     effective = float(1 / log_weights.softmax(0).square().sum())
     variance = max(n / effective - 1, 0) / (n - 1)  # of the log mean, by the delta method
-    return _Run(float(log_weights.logsumexp(0)) - math.log(n), math.sqrt(variance), effective)
+    return _Summary(float(log_weights.logsumexp(0)) - math.log(n), math.sqrt(variance), effective)
 
 
-def _run_both_ways(
+class _Annealed(NamedTuple):
+    log_weights: Tensor
+    use: Tensor  # the share of each of the base's components that would have suited this run
+
+
+def _run(
     machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int,
-    n_found: int = 0,
-) -> tuple[Tensor, Mixture]:  # fmt: skip
-    """Log-weights as [direction, chain], and the base with shares that suit a next run better.
+    back: bool, n_found: int = 0,
+) -> _Annealed:  # fmt: skip
+    """Anneal from the base to the machine, or `back`."""
+    counters = random.streams(random.derive(seed, n_steps), 2 * n_chains, device=machine.device)
+    counters = counters.chunk(2)[back]
+    chains = gibbs.Chains(base.draw(base.log_shares.expand(n_chains, -1), counters), counters)
+    logits = base.log_joint(chains.states)
+    if not back:
+        log_weights = anneal(machine, base, chains, n_steps)
+        # The weights are flattened, or a single chain could claim all of the use.
+        return _Annealed(log_weights, (log_weights / 2).softmax(0).float() @ logits.softmax(1))
+    if starts is not None:
+        # The given starts do not know of the last `n_found` components, so draws stand for those.
+        is_found = logits.argmax(1, keepdim=True) >= len(base) - n_found
+        given = gibbs.init(machine, starts[torch.arange(n_chains) % len(starts)], counters)
+        chains.states = torch.where(is_found, chains.states, given.states)
+    equilibrate(machine, base, chains, max(200, n_steps // 8))
+    log_weights = anneal(machine, base, chains, n_steps, back=True)
+    return _Annealed(log_weights, base.log_joint(chains.states).softmax(1).mean(0))
+
+
+def _reshared(base: Mixture, runs: list[_Annealed]) -> Mixture:
+    """The base, with shares that suit a next run better.
 
     Near the base a chain cannot change its component. A component that the machine has little
     use for then wastes forward chains, and the reverse chains miss its mass.
     """
-    counters = random.streams(random.derive(seed, n_steps), 2 * n_chains, device=machine.device)
-    out, back = (
-        gibbs.Chains(base.draw(base.log_shares.expand(n_chains, -1), half), half)
-        for half in counters.chunk(2)
-    )
-    if starts is not None:
-        # The given starts do not know of the last `n_found` components, so draws stand for those.
-        is_found = base.log_joint(back.states).argmax(1, keepdim=True) >= len(base) - n_found
-        given = gibbs.init(machine, starts[torch.arange(n_chains) % len(starts)], back.counters)
-        back.states = torch.where(is_found, back.states, given.states)
-    equilibrate(machine, base, back, max(200, n_steps // 8))
-    left_from = base.log_joint(out.states).softmax(1)
-    forward = anneal(machine, base, out, n_steps)
-    reverse = anneal(machine, base, back, n_steps, back=True)
-    # Forward weights are flattened, or a single chain could claim their whole half.
-    used = (forward / 2).softmax(0).float() @ left_from + base.log_joint(back.states).softmax(
-        1
-    ).mean(0)
-    log_shares = (used + _LEAST_USE / len(base)).log().log_softmax(0)
-    return torch.stack([forward, reverse]), replace(base, log_shares=log_shares)
+    used = runs[0].use + runs[1].use + _LEAST_USE / len(base)
+    return replace(base, log_shares=used.log().log_softmax(0))
 
 
-def _estimate(log_weights: Tensor) -> Estimate:
-    forward, reverse = map(_summarise, log_weights)
+def _estimate(runs: list[_Annealed]) -> Estimate:
+    forward, reverse = (_summarise(run.log_weights) for run in runs)
     high, low = forward.log_mean, -reverse.log_mean
     gap, noise = abs(high - low), math.hypot(forward.stderr, reverse.stderr)
     enough = min(forward.effective_chains, reverse.effective_chains) >= FEWEST_EFFECTIVE_CHAINS
@@ -95,7 +103,7 @@ def annealed(
     machine: Machine, base: Mixture, starts: Tensor | None, seed: int, n_steps: int, n_chains: int
 ) -> Estimate:
     """`starts` are first-layer states that cover the machine's modes."""
-    return _estimate(_run_both_ways(machine, base, starts, seed, n_steps, n_chains)[0])
+    return _estimate([_run(machine, base, starts, seed, n_steps, n_chains, x) for x in _BOTH_WAYS])
 
 
 def _is_settled(estimate: Estimate) -> bool:
@@ -106,31 +114,34 @@ def _is_settled(estimate: Estimate) -> bool:
 def annealed_until_settled(
     machine: Machine, landscape: Landscape, starts: Tensor | None, seed: int
 ) -> Estimate:
-    """Longer runs while the error is large, and then more chains while a few carry the result."""
+    """Longer runs while the error is large, and then more chains for a run that few carry."""
     base, n_steps = landscape.mixture, _FIRST_STEPS
     most = min(_MOST_STEPS, max(4 * n_steps, _MOST_PRODUCTS // machine.weights.numel()))
 
-    def run(own_seed: int, length: int) -> Tensor:
-        nonlocal base
-        log_weights, base = _run_both_ways(
-            machine, base, starts, own_seed, length, N_CHAINS, landscape.n_found
-        )
-        return log_weights
+    def run(own_seed: int, length: int, back: bool) -> _Annealed:
+        return _run(machine, base, starts, own_seed, length, N_CHAINS, back, landscape.n_found)
 
     for pilot in ("first", "second"):
-        run(random.derive(seed, pilot), n_steps // 4)
-    while (
-        not _is_settled(estimate := _estimate(log_weights := run(seed, n_steps))) and n_steps < most
-    ):
+        own_seed = random.derive(seed, pilot)
+        base = _reshared(base, [run(own_seed, n_steps // 4, back) for back in _BOTH_WAYS])
+    while True:
+        runs = [run(seed, n_steps, back) for back in _BOTH_WAYS]
+        base, estimate = _reshared(base, runs), _estimate(runs)
+        if _is_settled(estimate) or n_steps >= most:
+            break
         # The variance falls as 1 / steps, once it is small.
         n_steps = min(most, n_steps * (4 if estimate.stderr < 2 * _TARGET_ERROR else 16))
     for extra in range(_EXTRA_RUNS):
-        runs = list(map(_summarise, log_weights))
-        is_hopeless = max(x.stderr for x in runs) > _HOPELESS_ERROR
-        if is_hopeless or min(x.effective_chains for x in runs) >= FEWEST_EFFECTIVE_CHAINS:
+        summaries = [_summarise(x.log_weights) for x in runs]
+        if max(x.stderr for x in summaries) > _HOPELESS_ERROR:
             break
-        log_weights = torch.cat([log_weights, run(random.derive(seed, extra), n_steps)], 1)
-    estimate = _estimate(log_weights)
+        for back, summary in zip(_BOTH_WAYS, summaries, strict=True):
+            if summary.effective_chains < FEWEST_EFFECTIVE_CHAINS:
+                more = run(random.derive(seed, extra), n_steps, back)
+                pooled = torch.cat([runs[back].log_weights, more.log_weights])
+                runs[back] = _Annealed(pooled, more.use)
+        base = _reshared(base, runs)
+    estimate = _estimate(runs)
     estimate = replace(estimate, reliable=estimate.reliable and landscape.is_complete)
     return at_least(estimate, landscape.lower_bound)
 
