@@ -1,18 +1,13 @@
 """Hidden units that carry something: idle ones are dropped, and a deep machine's top is of use."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-import torch
 from examples import digits
 from sklearn.base import clone
 
 import boltzkit
 from boltzkit import DBM, RBM
-from boltzkit.learning.rules.protocol import Direction
-from boltzkit.learning.steps.ascent import Ascent
-from boltzkit.recipes import defaults, heuristics
+from boltzkit.recipes import heuristics
 
 BITS = digits()[0][:400, 18:30]
 SPARSE = {"l1": 0.002, "l2": 0.0, "n_sweeps": 1, "sampler": "gibbs", "random_state": 0}
@@ -43,17 +38,6 @@ def test_a_given_size_is_put_to_use_at_little_cost(hidden, monkeypatch):
     assert (model.fit(BITS).transform(BITS).std(0) > 0.04).mean() < 0.5
     assert (revived.transform(BITS).std(0) > 0.04).all()
     assert revived.score(BITS) > model.score(BITS) - 0.05
-
-
-def test_concave_l1_spares_large_weights():
-    start = np.array([[0.5, -1.0, 3.0]], np.float32)
-    machine = RBM.from_parameters(start, [0], [0, 0, 0])._machine
-    chosen = {"optimizer": "sgd", "centered": False, "l1": 0.1, "l2": 0.0, "smoothing": 0.0}
-    ascent = Ascent(machine, replace(defaults.settings(machine, 100, chosen), l1_reach=2.0), 0)
-    still = torch.zeros_like(machine.weights), *torch.zeros(2, 4), lambda side: None
-    before = machine.weights.clone()
-    ascent.apply(0, Direction(*still), 1.0)
-    np.testing.assert_allclose(machine.weights - before, [[-0.075, 0.05, 0]], atol=1e-6)
 
 
 def test_an_overwhelming_penalty_has_its_way():

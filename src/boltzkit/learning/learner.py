@@ -123,7 +123,7 @@ class MachineLearner:
         batches = data.batches(settings.batch_size, settings.rule not in RECONSTRUCTION_RULES)
         stage = Stage(name, self, batches, settings.n_updates, settings.learning_rate)
         if (newton := self._newton) is None:
-            return replace(stage, decay_power=settings.decay_power)
+            return replace(stage, decay_power=settings.decay_power, hold=settings.hold)
         stage = replace(stage, updates_a_measure=1, most_measures=settings.n_updates + 1)
         return replace(stage, should_stop=lambda: newton.is_converged)
 

@@ -69,6 +69,7 @@ class Stage:
     updates_a_measure: int = UPDATES_A_MEASURE
     most_measures: int = _MOST_MEASURES
     decay_power: int = 1
+    hold: float = 0.0  # the share of the updates before the rate falls
     constrain: Callable[[int], None] = lambda done: None  # follows each update
 
 
@@ -92,7 +93,7 @@ def train(stage: Stage, callbacks: Sequence[Callback] = (), done: int = 0) -> No
     for number in range(done, stage.n_updates):
         if stage.should_stop():
             return
-        left = 1 - stage.decay * number / stage.n_updates
+        left = min(1, (1 - stage.decay * number / stage.n_updates) / (1 - stage.hold))
         rate = stage.learning_rate * left**stage.decay_power
         stage.learner.update(number, stage.batches(number), rate)
         stage.constrain(number + 1)

@@ -33,4 +33,4 @@ class Settings:
     activations: Activations = (None, None)
     fit_bias: bool = True
     decay_power: int = 1  # The rate is in proportion to this power of the updates that are left.
-    l1_reach: float = 0.0  # If above 0, L1 fades out linearly up to weights of this size.
+    hold: float = 0.0  # the share of the updates that pass before the rate begins to fall

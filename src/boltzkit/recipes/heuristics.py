@@ -6,7 +6,6 @@ from typing import NamedTuple
 class Heuristics(NamedTuple):
     l2_search: bool = True
     l1_trials: bool = True
-    concave_l1: bool = True
     gap_penalty: bool = True
     collapse_check: bool = True
     warm_start: bool = True

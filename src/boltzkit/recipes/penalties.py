@@ -1,6 +1,5 @@
 """Choose a machine's penalties by short runs, scored on held-out rows."""
 
-import copy
 import math
 from collections.abc import Container, Iterator
 from dataclasses import replace
@@ -36,7 +35,7 @@ _MOST_OVERSHOOT = 0.5  # nats, of a short run's log Z
 _LEAST_EFFECT = 0.25  # the deviation of a field over the rows
 _NOISE = 0.1  # nats; a smaller fall may be the estimate's error
 _DEEP_FACTORS, _CLEAR_GAIN = (4, 16, 64), 3 * _NOISE
-_L1_REACH, _STRONG_L1 = 2.0, 4.0  # a weight between bits, and a penalty that may need a reach
+_LEAST_WAY, _MOST_HOLD = 1_000, 0.5  # The former counts updates at the full rate.
 _SCORE = attrgetter("score")
 
 
@@ -148,36 +147,16 @@ class Search:
         tried in its place, from the best of them: from scratch it would hold the weights at zero.
         """
         path, asked = self._weakening(), self.settings
-        best = dense = _walk(next(path), path)
+        best = _walk(next(path), path)
         forbids_l1 = "l1" in given and not asked.l1
         has_l2 = "l2" in given and asked.l2 > self._penalised(0.0, _L2_PATH[-1], self.data).l2
         if heuristics.active.l1_trials and not (forbids_l1 or has_l2):
             best = max(best, self._best_l1(best.machine, "l1" in given), key=_SCORE)
         found = self._penalised(best.l1, best.l2, self.data)
-        if (concave := self._concave(best, found)) is not None:
-            attempt = concave._best_l1(dense.machine, is_given=True)
-            if attempt.score > best.score + _CLEAR_GAIN:
-                best, found = attempt, replace(found, l1_reach=concave.settings.l1_reach)
         kept = {name: getattr(asked, name) for name in ("l1", "l2") if name in given}
         if not heuristics.active.warm_start:
             return self.start, replace(found, **kept)
-        # The trials have taken the long steps, so the final run spends more of its time settling.
-        return best.machine, replace(found, decay_power=max(2, asked.decay_power), **kept)
-
-    def _concave(self, best: _Trial, found: Settings) -> "Search | None":
-        """Return a search whose L1 spares large weights (the minimax concave penalty, Zhang 2010).
-
-        Hard rules, such as that the bits of one category exclude each other, need hidden units with
-        a few large weights. An L1 that is strong enough to silence the noise holds those down too.
-        """
-        suits = self.start.units.is_discrete and not self.start.is_lateral
-        is_called_for = best.l1 >= _STRONG_L1 and found.optimizer == "preconditioned"
-        if not (heuristics.active.concave_l1 and suits and is_called_for):
-            return None
-        other = copy.copy(self)
-        other.name = f"{self.name}, concave"
-        other.settings = replace(found, l1_reach=_L1_REACH / self.scale)
-        return other
+        return best.machine, replace(_settling(found), **kept)
 
     def deep_l2(self) -> float:
         """L2 silences upper layers, so lower it unless that loses, and raise it reluctantly."""
@@ -191,6 +170,16 @@ class Search:
                 break
             best = attempt
         return self._penalised(0.0, best.l2, self.data).l2
+
+
+def _settling(settings: Settings) -> Settings:
+    """The trials have taken the long steps, so the final run spends more of its time settling.
+
+    Its rate falls as a square, and so is a third of the full one on average. A short run would
+    then stop before a penalty has had its effect, so it first holds the full rate for a while.
+    """
+    hold = min(max((3 * _LEAST_WAY / settings.n_updates - 1) / 2, 0.0), _MOST_HOLD)
+    return replace(settings, decay_power=max(2, settings.decay_power), hold=hold)
 
 
 def _walk(best: _Trial, attempts: Iterator[_Trial]) -> _Trial:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from ..learning import revival
 from ..learning.learner import Data, MachineLearner
@@ -39,21 +40,32 @@ def is_due(machine: Machine, settings: Settings, data: Data) -> bool:
     return heuristics.active.pruning and is_long and not any(settings.activations)
 
 
-def without_idle_units(trained: Trained, data: Data) -> Trained:
-    """Hold each unit that hardly varies at its mean, whose field then joins the visible biases.
+def _without_idle(machine: Machine, data: Data, seed: int) -> tuple[Machine, Tensor]:
+    """Return the smaller machine, and a mask of the units that it keeps.
 
+    Each unit that hardly varies is held at its mean, whose field then joins the visible biases.
     That replaces a convex term of log p(v) by its tangent, so no state far from the data gains.
     """
-    machine = trained.machine
-    rows = completed(machine, data.typical(N_ROWS), trained.seed)[:, machine.span(0)]
+    rows = completed(machine, data.typical(N_ROWS), seed)[:, machine.span(0)]
     means = machine.mean(1, machine.field(0, rows.contiguous()))
     deviations = means.std(0, correction=0)
     is_idle = deviations < deviations.max().clamp(max=_LEAST_DEVIATION)
-    if not is_idle.any():
-        return trained
     kept = torch.cat([is_idle.new_ones(machine.n_visible), ~is_idle])
+    if kept.all():
+        return machine, kept
     visible_bias = machine.field_of_features(1, means.mean(0, keepdim=True) * is_idle)[0]
-    smaller = parts.machine_of(machine, kept, torch.cat([visible_bias, machine.biases[1]]))
-    unknown = machine.bias.new_full((1, len(kept)), torch.nan)
+    return parts.machine_of(machine, kept, torch.cat([visible_bias, machine.biases[1]])), kept
+
+
+def without_silenced_units(machine: Machine, settings: Settings, data: Data, seed: int) -> Machine:
+    """Spare the final run the units that L1 silenced in the trials, since they never wake."""
+    return _without_idle(machine, data, seed)[0] if settings.l1 else machine
+
+
+def without_idle_units(trained: Trained, data: Data) -> Trained:
+    smaller, kept = _without_idle(trained.machine, data, trained.seed)
+    if smaller is trained.machine:
+        return trained
+    unknown = smaller.bias.new_full((1, len(kept)), torch.nan)
     base = parts.mixture_of(trained.find_base(), kept, unknown)
     return Trained(smaller, trained.seed, base, trained.chains)

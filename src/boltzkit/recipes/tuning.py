@@ -33,13 +33,15 @@ def fit_machine(
             chosen = {"optimizer": "newton"} | chosen  # It is cheaper wherever it applies.
         settings = defaults.settings(machine, data.effective_rows, chosen)
         settings = replace(settings, learning_rate=settings.learning_rate / 4**attempt)
+        prunes = may_shrink and pruning.is_due(machine, settings, data)
         try:
             if search and may_search and is_worth_searching(machine, settings, data):
                 trials = Search(label, machine, settings, search, trainer, seed)
                 machine, settings = trials.best(chosen)
+                if prunes and heuristics.active.warm_start and not trainer.is_stopped:
+                    machine = pruning.without_silenced_units(machine, settings, data, seed)
             learner = MachineLearner(machine, settings, data, seed)
             stage = learner.stage(label, data)
-            prunes = may_shrink and pruning.is_due(machine, settings, data)
             trainer.train(stage if prunes else pruning.with_revival(stage, learner, data))
             rebalances = heuristics.active.rebalancing and mode_weights.is_worth_trying(learner)
             trained = finish(learner, data if will_sample or rebalances else None, seed)

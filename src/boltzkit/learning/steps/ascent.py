@@ -161,8 +161,6 @@ class Ascent:
         self, direction: Tensor, bias: Tensor, scale: Tensor | None, size: Rate | None
     ) -> None:
         weights, l1, l2 = self.machine.weights, self.settings.l1, self.settings.l2
-        if reach := self.settings.l1_reach:
-            direction.add_(weights.clamp(-reach, reach), alpha=l1 / reach)
         if self.settings.bias_l2:
             bias.add_(self.machine.bias, alpha=-self.settings.bias_l2)
         if uses_cpu_kernels(weights):
