@@ -31,9 +31,14 @@ def _kernels_gain(left: Tensor, right: Tensor) -> bool:
     if HAS_AVX512:
         return True
     # With narrower vectors the kernels only match MKL, unless they can skip most of the cells.
-    stored = left.numpy().T if left.stride(0) == 1 else left.numpy()
-    sample = stored[:: max(1, len(stored) // 8)]
-    return width > TILE and 3 * int(np.count_nonzero(sample != 0)) < sample.size
+    return width > TILE and _is_sparse(left.numpy())
+
+
+def _is_sparse(matrix: np.ndarray) -> bool:
+    """Judge by a few of the lines that lie together in memory. A dense line ends the search."""
+    lines = matrix.T if matrix.strides[0] == matrix.itemsize else matrix
+    sample = lines[:: max(1, len(lines) // 8)]
+    return not lines[0].all() and 3 * int(np.count_nonzero(sample != 0)) < sample.size
 
 
 def product(

@@ -32,20 +32,21 @@ def weight_scale(machine: Machine) -> int:
     return 2 ** sum(layer.is_spins for layer in machine.layers) if is_scaled else 1
 
 
-def _n_sweeps(machine: Machine) -> int:
-    """A small RBM of bits or spins mixes quickly, and gains nothing from more than five."""
+def _mixes_quickly(machine: Machine) -> bool:
+    """A small RBM of bits or spins gains nothing from over five sweeps, and needs fewer updates."""
     is_two_valued = machine.units.is_discrete and machine.units.width == machine.units.size
     is_restricted = not (machine.is_lateral or machine.n_latent)
-    return 5 if is_two_valued and is_restricted and machine.weights.numel() <= _FEW_WEIGHTS else 10
+    return is_two_valued and is_restricted and machine.weights.numel() <= _FEW_WEIGHTS
 
 
 def n_updates(machine: Machine, effective_rows: float, n_sweeps: int) -> int:
-    """Return 40 sqrt(rows) within limits, or fewer updates where the machine is large."""
+    """Return 30 or 40 sqrt(rows) within limits, or fewer updates where the machine is large."""
     # The rest of an update costs about as much as ten sweeps.
     affordable = (
         _MOST_WEIGHT_UPDATES / max(1, machine.weights.numel()) * 20 / (10 + min(n_sweeps, 10))
     )
-    wanted = min(max(40 * math.sqrt(effective_rows), _FEWEST_UPDATES), _MOST_UPDATES)
+    factor = 30 if _mixes_quickly(machine) else 40
+    wanted = min(max(factor * math.sqrt(effective_rows), _FEWEST_UPDATES), _MOST_UPDATES)
     return 100 * round(min(wanted, max(1_000, affordable)) / 100)
 
 
@@ -86,7 +87,8 @@ def settings(machine: Machine, effective_rows: float, chosen: Chosen) -> Setting
     if rule == "pseudo_likelihood" and machine.units.width > machine.units.size:
         # The usual strength for Potts models (Ekeberg et al. 2013), on the biases too.
         l2 = bias_l2 = pick("l2", min(0.02, 100 / effective_rows))
-    n_sweeps = pick("n_sweeps", 1 if unrolled or rule == "cd" else _n_sweeps(machine))
+    persistent_sweeps = 5 if _mixes_quickly(machine) else 10
+    n_sweeps = pick("n_sweeps", 1 if unrolled or rule == "cd" else persistent_sweeps)
     batch = pick("batch_size", batch_size(effective_rows))
     smooths = heuristics.active.smoothing and not unrolled
     # A jump costs several times as much as such an update, which users choose for its speed.

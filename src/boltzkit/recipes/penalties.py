@@ -25,7 +25,7 @@ _FEWEST_ROWS = 100
 _LEAST_WORK = 2**19  # in sweeps of one row; scoring a single trial takes over a third of that
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2_000
 _TRIAL_SHARE, _DEEP_SHARE = 0.18, 0.25  # of the final run's updates
-_MOST_CHAINS, _SCORING_STEPS = 64, 500
+_MOST_ROWS, _MOST_CHAINS, _SCORING_STEPS = 128, 64, 500
 # Penalties times the number of rows, in the order in which they are tried.
 _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 # A stronger L1 looks good in a trial, since it acts sooner, but it silences units for good.
@@ -113,6 +113,7 @@ class Search:
             self._penalised(l1, l2, self.kept),
             n_updates=math.ceil(full.n_updates * share),
             n_sweeps=math.ceil(full.n_sweeps / 2),
+            batch_size=min(full.batch_size, _MOST_ROWS),
             n_chains=min(full.n_chains, _MOST_CHAINS),
         )
         learner = MachineLearner(machine.copy(), short, self.kept, self.seed)
@@ -183,9 +184,13 @@ def _settling(settings: Settings) -> Settings:
 
 
 def _walk(best: _Trial, attempts: Iterator[_Trial]) -> _Trial:
-    """Return the best trial before the first that clearly falls behind it."""
+    """Return the best trial before the first that clearly falls behind it.
+
+    Near ties go to the earlier, stronger penalty, since the final run overfits more than a trial.
+    """
     for attempt in attempts:
         if attempt.score < best.score - _NOISE:
             break
-        best = max(best, attempt, key=_SCORE)
+        if attempt.score > best.score + _NOISE / 2:
+            best = attempt
     return best

@@ -13,7 +13,7 @@ from .blocks import WIDE_TILE, add_short_rows
 from .events import Events, list_active, of_task
 from .functions import Floats, rough_exp2
 from .job import Job, add_to_logits, sum_logits
-from .launch import ONE, ZERO, Kernel, inline, routine, share
+from .launch import ONE, ZERO, Kernel, count_tasks, inline, routine, share
 from .random import key_at, uniforms
 from .rounding import Rounded
 from .simd import (
@@ -197,6 +197,18 @@ def _sweep(
                 _hand_back(job, bias, weights, group, i, top + i, side)
 
 
+@Kernel
+def _check_whole(
+    task: int, n_tasks: int, states: Array, begin: int, end: int, low: int, is_whole: Array
+) -> None:
+    """Clear `is_whole` if one of these units is neither at 1 nor at its lower state."""
+    for chain in range(*share(task, n_tasks, len(states))):
+        for at in range(begin, end, LANES):
+            state = load(states[chain], at, end - at)
+            if bits((state - 1) * (state - low) != 0) & ((1 << min(LANES, end - at)) - 1):
+                is_whole[0] = False
+
+
 def lows(
     layout: Layout, edges: Array, states: Array, sides: tuple[int, ...]
 ) -> tuple[int, int] | None:
@@ -204,14 +216,16 @@ def lows(
 
     Nor can a bit hold a probability, so the layers `sides` must have whole states.
     """
-    blocks, found = layout.blocks.tolist(), []
+    blocks, found, is_whole = layout.blocks.tolist(), [], np.ones(1, bool)
     for side in (0, 1):
         kinds = {kind for kind, low, _ in blocks if (low >= edges[1]) == side}
-        own, low = states[:, edges[side] : edges[side + 1]], -(SPIN in kinds)
-        if kinds not in ({BINARY}, {SPIN}) or (side in sides and ((own != 1) & (own != low)).any()):
+        if kinds not in ({BINARY}, {SPIN}):
             return None
-        found.append(low)
-    return found[0], found[1]
+        found.append(-(SPIN in kinds))
+    for side in sides:
+        n_tasks = count_tasks(8 * states.size, len(states))
+        _check_whole(n_tasks, states, edges[side], edges[side + 1], found[side], is_whole)
+    return (found[0], found[1]) if is_whole[0] else None
 
 
 def sweep(n_tasks: int, job: Job, weights: Rounded, n_sweeps: int, first_side: int) -> None:
