@@ -19,7 +19,7 @@ from ..settings import Settings
 from .protocol import Direction, Rule, learned_blocks
 
 _SWEEPS_A_JUMP, _PATIENCE, _SETTLING_UPDATES = 10, 20, 100
-_UPDATES_A_SEARCH, _N_VISITED_MODES, _N_VISITS = 400, 4, 4
+_UPDATES_A_SEARCH, _UPDATES_A_LATE_SEARCH, _N_VISITED_MODES, _N_VISITS = 400, 50, 4, 4
 _SWEEPS_A_CLUSTER_MOVE = 30
 _USEFUL_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.01, 0.15
 
@@ -130,6 +130,12 @@ class Persistent(Rule):
         wait = 1 + int(self.acceptance.item() / _AMPLE_ACCEPTANCE) if self.jumps_help else _PATIENCE
         return number % (shortest * wait) == 0
 
+    def _is_time_to_search(self, number: int) -> bool:
+        """A long run searches more often near its end, or a mode could grow back unseen."""
+        n_updates = self.settings.n_updates
+        is_late = n_updates >= 3 * _UPDATES_A_SEARCH and 0 < n_updates - number <= _UPDATES_A_SEARCH
+        return (number + 1) % (_UPDATES_A_LATE_SEARCH if is_late else _UPDATES_A_SEARCH) == 0
+
     @property
     def samples(self) -> Tensor:
         """The first layer of the chains at the machine's own temperature."""
@@ -149,7 +155,7 @@ class Persistent(Rule):
 
     def prepare(self, number: int, data: Tensor) -> None:
         sampler = self.settings.sampler
-        if self.base is not None and self.n_rungs == 1 and (number + 1) % _UPDATES_A_SEARCH == 0:
+        if self.base is not None and self.n_rungs == 1 and self._is_time_to_search(number):
             self._visit_modes(self.base, number)
         if not isinstance(sampler, str):  # A user's code cannot be part of a CUDA graph.
             sampler.step(self.machine, self.chains, self.settings.n_sweeps)
