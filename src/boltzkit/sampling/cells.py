@@ -7,7 +7,7 @@ from ..backends import random
 from ..backends.cpu import cell_jumps, cells
 from ..models.table_machine import TableMachine
 
-_N_CHAINS, _N_BLIND, _N_LOOKS = 4, 2, 14  # for each row's laws; the last two count sweeps
+_N_CHAINS, _N_BLIND, _N_LOOKS = 8, 2, 14  # for each row's laws; the last two count sweeps
 _SWEEPS_A_ROUND = 4  # Each round of jumps must first weigh the row as it stands.
 _WARM_UP = np.array([0.03, 0.1, 0.25, 0.5, 0.75, 1, 1])  # inverse temperatures
 
