@@ -39,6 +39,8 @@ class DBNRegressor(RegressorMixin, Supervised):
     The pre-training parameters, which all models share, are in docs/api.md.
     """
 
+    dropout: float = 0.1
+
     score_name: ClassVar[str] = "r_squared"
 
     @isolated

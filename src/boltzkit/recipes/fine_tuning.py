@@ -26,6 +26,7 @@ _WAKE_SLEEP_SLOWER = 5  # than greedy training, whose result it must not wash aw
 _WAKE_DRAWS = 4
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5_000
 _EPOCHS, _FEWEST_UPDATES, _MOST_UPDATES = 50, 2_000, 25_000
+_ROWS_TO_TRUST, _MOST_HASTE = 25_000, 5
 # The search for an input penalty. Strengths are the penalty times the number of rows.
 _FEWEST_ROWS, _PLENTY, _SEARCH_SHARE = 100, 10_000, 0.2
 _STRONGER, _WEAKER = (4.0, 16.0, 64.0), (0.25, 0.0)
@@ -69,6 +70,13 @@ def wake_sleep(
     return net, finish(top_learner, top_data, seed)
 
 
+def _rate(optimizer: str, network: Network, source: Source) -> float:
+    """A regression takes longer steps where its pre-training saw too few rows to be worth much."""
+    is_regression = source.targets is not None and not network.output.is_discrete
+    haste = min(max(_ROWS_TO_TRUST / len(source.rows), 1), _MOST_HASTE)
+    return RATES[optimizer] * (haste if is_regression and optimizer == "adam" else 1)
+
+
 def backpropagate(
     network: Network, bottom: Machine, asked: FineTuning, source: Source, trainer: Trainer,
     smoothing: float = 0.0, front: Callable[[Tensor], Tensor] = lambda x: x,
@@ -78,7 +86,7 @@ def backpropagate(
     size = asked.batch_size or min(128, defaults.batch_size(source.effective_rows))
     usual = min(max(math.ceil(_EPOCHS * n_rows / size), _FEWEST_UPDATES), _MOST_UPDATES)
     n_updates = usual if asked.n_updates is None else asked.n_updates
-    rate = asked.learning_rate or RATES[asked.optimizer]
+    rate = asked.learning_rate or _rate(asked.optimizer, network, source)
 
     def examples(batch: Batch) -> tuple[Tensor, Tensor]:
         rows = batch.rows if source.gaps_a_row is None else filler.fill(batch)
