@@ -34,23 +34,24 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
-
+# uv unpacks PyTorch several times as fast as pip does.
 INSTALL = $(@D)/bin/pip install --quiet uv \
-	&& $(@D)/bin/uv pip install --quiet --python $(@D) --editable '.[test]'
+	&& $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(INSTALL) --editable '.[dev]' --constraint constraints.txt
+	touch $@
 
 # Each "name>=version" among the dependencies and extras becomes the constraint "name==version".
 .venv-floors/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	sed -n '/^dependencies/,/^\[project.scripts/p' $< | grep -oE '[a-z0-9-]+>=[0-9.]+' \
 		| sed 's/>=/==/' > $(@D)/floors.txt
-	$(INSTALL) --constraint $(@D)/floors.txt
+	$(INSTALL) --editable '.[test]' --constraint $(@D)/floors.txt
 	touch $@
 
 .venv-newest/ready: pyproject.toml
 	$(NEWEST_PYTHON) -m venv $(@D)
-	$(INSTALL) --upgrade
+	$(INSTALL) --editable '.[test]' --upgrade
 	touch $@

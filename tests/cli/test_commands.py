@@ -223,7 +223,7 @@ def test_a_usage_error_is_one_line(run):
 
 
 def test_a_killed_run_resumes(run):
-    line = "fit bits.npy --hidden 16 --updates 5000 --seed 0 -q -o"
+    line = "fit bits.npy --hidden 16 --updates 5000 --l1 0 --l2 0.001 --seed 0 -q -o"
     with subprocess.Popen([sys.executable, "-m", "boltzkit", *line.split(), "killed"]) as process:
         while not Path("killed.checkpoint").exists():
             assert process.poll() is None

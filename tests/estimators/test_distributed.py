@@ -86,19 +86,8 @@ def test_sharing_needs_a_process_group():
 
 
 def test_a_killed_rank_fails_the_run_and_it_resumes(launch, tmp_path):
-    command = (
-        "-m",
-        "boltzkit",
-        "fit",
-        "X.npy",
-        "-o",
-        "model",
-        "--hidden",
-        "12",
-        "--updates",
-        "3000",
-        "-q",
-    )
+    line = "-m boltzkit fit X.npy -o model --hidden 12 --updates 3000 --l1 0 --l2 0.001 -q"
+    command = line.split()
     first, second = launch(*command)
     while not (tmp_path / "model.checkpoint").exists():
         assert first.poll() is None

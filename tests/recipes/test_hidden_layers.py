@@ -40,6 +40,22 @@ def test_a_given_size_is_put_to_use_at_little_cost(hidden, monkeypatch):
     assert revived.score(BITS) > model.score(BITS) - 0.05
 
 
+def test_the_final_run_is_spared_the_units_that_l1_silenced():
+    """Columns that are tied in pairs suit L1, and need only a unit for each pair."""
+    rng, sizes = np.random.default_rng(0), {}
+    pairs = (rng.random((600, 8)) < 0.5).repeat(2, 1) ^ (rng.random((600, 16)) < 0.1)
+    rows = np.hstack([pairs, rng.random((600, 16)) < 0.5])
+
+    def note(progress):
+        sizes[progress.stage] = progress.model.hidden_sizes_[0]
+
+    model = RBM(n_sweeps=1, random_state=0, callbacks=[note]).fit(rows)
+    *trials, final = sizes.values()
+    assert model.settings_.l1 > 0
+    assert set(trials) == {128}
+    assert 8 <= model.hidden_sizes_[0] <= final < 128
+
+
 def test_an_overwhelming_penalty_has_its_way():
     model = RBM(8, n_updates=400, **SPARSE | {"l2": 5.0}).fit(BITS)
     assert model.transform(BITS).std(0).max() < 0.01

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from .cache import cache_for
+from .pieces import PieceCompiler
 from .threads import call_self_in_parallel, compiled_loop, prefer_layer
 
 # Kernels allocate nothing, so they need no reference counts: threads would contend for those.
 _OPTIONS: dict = {"error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
-_INTERNAL: dict = _OPTIONS | {"no_cpython_wrapper": True}
+_INTERNAL: dict = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": PieceCompiler}
 
 # Numba would compile a function once more for a literal 0 or True, or for None in an array's place.
 ZERO, ONE, TRUE, FALSE = np.int64(0), np.int64(1), np.bool_(True), np.bool_(False)
