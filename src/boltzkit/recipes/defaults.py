@@ -9,7 +9,7 @@ from ..models import graphs
 from ..models.machine import Machine
 from . import heuristics
 
-_FEWEST_UPDATES, _MOST_UPDATES = 1_500, 10_000
+_FEWEST_UPDATES, _SHORT_RUN, _MOST_UPDATES = 1_500, 2_000, 10_000
 PLENTY = 100  # rows for each input of a unit; with more, the penalty hardly matters
 _MOST_TEXTBOOK_SWEEPS, _FEW_WEIGHTS = 2, 2**17
 _MOST_WEIGHT_UPDATES = 4 * 10**9  # about two minutes on two cores
@@ -40,13 +40,15 @@ def _mixes_quickly(machine: Machine) -> bool:
 
 
 def n_updates(machine: Machine, effective_rows: float, n_sweeps: int) -> int:
-    """Return 30 or 40 sqrt(rows) within limits, or fewer updates where the machine is large."""
+    """Return 40 sqrt(rows) within limits, or fewer where the machine is large or mixes quickly."""
     # The rest of an update costs about as much as ten sweeps.
     affordable = (
         _MOST_WEIGHT_UPDATES / max(1, machine.weights.numel()) * 20 / (10 + min(n_sweeps, 10))
     )
-    factor = 30 if _mixes_quickly(machine) else 40
-    wanted = min(max(factor * math.sqrt(effective_rows), _FEWEST_UPDATES), _MOST_UPDATES)
+    wanted = 40 * math.sqrt(effective_rows)
+    if _mixes_quickly(machine):
+        wanted = min(wanted, max(0.75 * wanted, _SHORT_RUN))
+    wanted = min(max(wanted, _FEWEST_UPDATES), _MOST_UPDATES)
     return 100 * round(min(wanted, max(1_000, affordable)) / 100)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -29,7 +30,8 @@ _MOST_ROWS, _MOST_CHAINS, _SCORING_STEPS = 128, 64, 500
 # Penalties times the number of rows, in the order in which they are tried.
 _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 # A stronger L1 looks good in a trial, since it acts sooner, but it silences units for good.
-_L1_PATH = (4.5, 2.0, 0.9)
+# So the strongest is tried only where the score falls steeply, by these nats, from first to second.
+_L1_PATH, _STRONGEST_L1, _STEEP_FALL = (4.5, 2.0, 0.9), 10.0, 2.0
 _GAP_SHARE, _HARMLESS_GAP = 0.2, 1.0
 _MOST_OVERSHOOT = 0.5  # nats, of a short run's log Z
 _LEAST_EFFECT = 0.25  # the deviation of a field over the rows
@@ -138,8 +140,10 @@ class Search:
         sparse = partial(self._trial, start, l2=_L2_PATH[-1], share=_TRIAL_SHARE)
         if is_given:
             return sparse(self.settings.l1 * self.data.effective_rows / self.scale)
-        path = map(sparse, _L1_PATH)
-        return _walk(next(path), path)
+        first, second = map(sparse, _L1_PATH[:2])
+        if first.score > second.score + _STEEP_FALL:
+            return _walk(first, map(sparse, [_STRONGEST_L1]))
+        return _walk(first, chain([second], map(sparse, _L1_PATH[2:])))
 
     def best(self, given: Container[str]) -> tuple[Machine, Settings]:
         """Return the best trial's machine and penalties, but keep a penalty that is `given`.
