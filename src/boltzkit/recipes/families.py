@@ -16,7 +16,9 @@ from ..tables.schema import Schema
 from ..tables.source import Source
 from . import defaults
 
-_L2_A_SITE = 0.4  # twice EVcouplings' 0.01 x 20 letters, whose penalty has no factor 1/2
+# EVcouplings' penalty is 0.4 on this scale. More predicts the distant members of a family better.
+_L2_A_SITE = 0.6
+_PSEUDOCOUNT = 0.3  # for each letter of each site
 _RATE, _MOMENTUM, _STEADY_BATCH = 0.7, 0.7, 512
 _SPARE_ROWS, _MOST_ROWS, _MOST_CELLS = 1.25, 4096, 2**25
 _FEWEST_UPDATES, _MOST_UPDATES, _MOST_PRODUCTS = 25, 200, 2**39
@@ -44,14 +46,14 @@ def default_settings(machine: Machine, source: Source, chosen: Chosen) -> Settin
     # Nesterov's method needs steps in proportion to the root of the condition number.
     needed = max(_FEWEST_UPDATES * wanted / batch, _UPDATES_AT_UNIT_L2 / math.sqrt(l2 + 1e-12))
     n_updates = min(round(needed), affordable, _MOST_UPDATES)
-    n_letters = layer.width // layer.size
+    imagined = _PSEUDOCOUNT * layer.width / layer.size
     own: Chosen = {
         "batch_size": batch,
         "n_updates": max(_FEWEST_UPDATES, n_updates),
         "learning_rate": _RATE * math.sqrt(min(1, batch / min(wanted, _STEADY_BATCH))),
         "momentum": _MOMENTUM,
         "l2": l2,
-        "smoothing": n_letters / (n_rows + n_letters),  # Laplace's one count for each letter
+        "smoothing": imagined / (n_rows + imagined),
     }
     return replace(defaults.settings(machine, n_rows, own | chosen), bias_l2=0.0)
 
