@@ -15,8 +15,10 @@ def _worker(source):
     """A process that takes boltzkit from this folder, since it inherits the search path."""
     sys.path.insert(0, str(source))
     worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    assert worker.submit(_warm_up).result().is_relative_to(source)
+    imported = worker.submit(_warm_up).result()
     sys.path.pop(0)
+    if not imported.is_relative_to(source):
+        sys.exit(f"{source} holds no boltzkit: {imported} was imported instead.")
     return worker
 
 

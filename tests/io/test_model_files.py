@@ -22,7 +22,9 @@ import boltzkit
 from boltzkit import DBN, RBM, BoltzmannMachine
 from boltzkit.estimators import run
 from boltzkit.estimators.run import Run
+from boltzkit.io.model_files import records
 from boltzkit.learning import loop
+from boltzkit.learning.settings import Settings
 
 FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parents[1] / f"format_{n}" for n in (1, 2, 3))
 
@@ -64,6 +66,17 @@ def test_formats_1_and_2_hold_the_same_columns():
         boltzkit.load(x / "rbm.safetensors")._model.schema for x in (FORMAT_1, FORMAT_2)
     )
     assert first.columns == second.columns
+
+
+def test_settings_that_name_the_reach_of_a_penalty_open(tmp_path, monkeypatch):
+    model = RBM(2, n_updates=1).fit(np.eye(3))
+    name, fields, build = records._RECORDS[Settings]
+    earlier = records.Record(name, fields | {"l1_reach": "l1"}, build)
+    with monkeypatch.context() as patch:
+        patch.setitem(records._RECORDS, Settings, earlier)
+        model.save(tmp_path / "model")
+    assert b"l1_reach" in (tmp_path / "model").read_bytes()
+    assert boltzkit.load(tmp_path / "model").settings_ == model.settings_
 
 
 def test_equal_labels_of_other_types_stay_apart(tmp_path):

@@ -48,6 +48,14 @@ class _Trial(NamedTuple):
     l2: float
 
 
+class Found(NamedTuple):
+    """The start and the settings of the final run."""
+
+    machine: Machine
+    settings: Settings
+    has_had_l1: bool
+
+
 def is_worth_searching(machine: Machine, settings: Settings, data: Data) -> bool:
     """Tell whether the run can overfit, and is long enough to be worth the cost of the trials."""
     rows, n_sweeps = data.effective_rows, settings.n_sweeps
@@ -145,7 +153,7 @@ class Search:
             return _walk(first, map(sparse, [_STRONGEST_L1]))
         return _walk(first, chain([second], map(sparse, _L1_PATH[2:])))
 
-    def best(self, given: Container[str]) -> tuple[Machine, Settings]:
+    def best(self, given: Container[str]) -> Found:
         """Return the best trial's machine and penalties, but keep a penalty that is `given`.
 
         L2 weakens over a series of short runs until the held-out likelihood falls. L1 is then
@@ -160,8 +168,8 @@ class Search:
         found = self._penalised(best.l1, best.l2, self.data)
         kept = {name: getattr(asked, name) for name in ("l1", "l2") if name in given}
         if not heuristics.active.warm_start:
-            return self.start, replace(found, **kept)
-        return best.machine, replace(_settling(found), **kept)
+            return Found(self.start, replace(found, **kept), has_had_l1=False)
+        return Found(best.machine, replace(_settling(found), **kept), best.l1 > 0)
 
     def deep_l2(self) -> float:
         """L2 silences upper layers, so lower it unless that loses, and raise it reluctantly."""

@@ -57,9 +57,9 @@ def _without_idle(machine: Machine, data: Data, seed: int) -> tuple[Machine, Ten
     return parts.machine_of(machine, kept, torch.cat([visible_bias, machine.biases[1]])), kept
 
 
-def without_silenced_units(machine: Machine, settings: Settings, data: Data, seed: int) -> Machine:
+def without_silenced_units(machine: Machine, data: Data, seed: int) -> Machine:
     """Spare the final run the units that L1 silenced in the trials, since they never wake."""
-    return _without_idle(machine, data, seed)[0] if settings.l1 else machine
+    return _without_idle(machine, data, seed)[0]
 
 
 def without_idle_units(trained: Trained, data: Data) -> Trained:

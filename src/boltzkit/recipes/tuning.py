@@ -37,9 +37,9 @@ def fit_machine(
         try:
             if search and may_search and is_worth_searching(machine, settings, data):
                 trials = Search(label, machine, settings, search, trainer, seed)
-                machine, settings = trials.best(chosen)
-                if prunes and heuristics.active.warm_start and not trainer.is_stopped:
-                    machine = pruning.without_silenced_units(machine, settings, data, seed)
+                machine, settings, has_had_l1 = trials.best(chosen)
+                if prunes and has_had_l1 and not trainer.is_stopped:
+                    machine = pruning.without_silenced_units(machine, data, seed)
             learner = MachineLearner(machine, settings, data, seed)
             stage = learner.stage(label, data)
             trainer.train(stage if prunes else pruning.with_revival(stage, learner, data))

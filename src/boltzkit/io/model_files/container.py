@@ -24,7 +24,7 @@ from ... import __version__
 from ...atomic import replacing
 from ...units.names import UnknownUnitsError
 from . import migrations
-from .records import BY_NAME, FORMAT_VERSION, Record, record_of
+from .records import FORMAT_VERSION, Record, record_of
 
 _KEY = "boltzkit"
 # safetensors cannot read a header of over 100 MB, so a long tree is stored as a tensor of bytes.
@@ -151,10 +151,9 @@ def write(path: FilePath, content: dict[str, Any]) -> None:
 
 def _content(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    is_old = header["format"] < FORMAT_VERSION
-    records = migrations.RECORDS if is_old else BY_NAME
+    records = migrations.records_of(header["format"])
     content = {key: _decode(x, tensors, records) for key, x in header["content"].items()}
-    if is_old:
+    if header["format"] < FORMAT_VERSION:
         content["state"] = migrations.model_of(content["kind"], content["state"])
     return content
 

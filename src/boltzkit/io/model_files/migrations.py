@@ -1,6 +1,7 @@
-"""Read the files of formats 1 and 2, which held an estimator's attributes by their private names.
+"""Read the files that earlier versions wrote.
 
-Format 1 differs from format 2 only in its container, and in what its checkpoints lack.
+Formats 1 and 2 held an estimator's attributes by their private names. The first differs from the
+second only in its container, and in what its checkpoints lack.
 """
 
 import hashlib
@@ -20,6 +21,7 @@ from ...fitted.model import Fitted, Targets
 from ...fitted.stacks import Belief, FeedForward, LabelledBelief
 from ...fitted.unfinished import Unfinished
 from ...learning.journal import Journal
+from ...learning.settings import Settings
 from ...learning.trained import Trained
 from ...models.machine import Machine
 from ...models.mixture import Mixture
@@ -76,7 +78,16 @@ _BUILDERS: dict[str, Any] = {
     "trained": Trained,
     **{name: partial(_units, name) for name in FAMILIES},
 }
-RECORDS = BY_NAME | {name: Record(name, {}, build) for name, build in _BUILDERS.items()}
+
+
+def _settings(l1_reach: float = 0.0, **fields: Any) -> Settings:
+    """Some files of format 3 name the reach of a penalty, which played a part only in the fit."""
+    return Settings(**fields)
+
+
+def records_of(version: int) -> dict[str, Record]:
+    builders = _BUILDERS if version < 3 else {"settings": _settings}
+    return BY_NAME | {name: Record(name, {}, build) for name, build in builders.items()}
 
 
 def _checkpoint(journal: Journal) -> Unfinished:

@@ -55,11 +55,6 @@ def _units(name: str, size: int, n_states: int, parameters: Parameters) -> Units
     return units.with_parameters(parameters)
 
 
-def _settings(l1_reach: float = 0.0, **fields: Any) -> Settings:
-    """Some files of format 3 name the reach of a penalty, which played a part only in the fit."""
-    return Settings(**fields)
-
-
 def _sparse_matrix(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> csr_array:
     matrix = csr_array((data, indices, indptr), shape)
     matrix.check_format(full_check=True)
@@ -91,6 +86,11 @@ _OF_CLASSES: dict[type, tuple[str, str]] = {
     Belief: ("belief", "bottom net top activations"),
     FeedForward: ("feed_forward", "bottom network depth"),
     LabelledBelief: ("labelled_belief", "bottom network depth net top"),
+    Settings: (
+        "settings",
+        "rule n_updates batch_size n_chains n_sweeps sampler optimizer learning_rate momentum "
+        "centered l1 l2 smoothing bias_l2 label_weight activations fit_bias decay_power hold",
+    ),
     Estimate: ("estimate", "value stderr kind reliable forward reverse"),
     Machine: ("machine", "layers n_visible coupling bias"),
     Dense: ("dense", "weights mask"),
@@ -102,12 +102,6 @@ _OF_CLASSES: dict[type, tuple[str, str]] = {
     Network: ("network", "weights biases activations output"),
 }
 _RECORDS = {cls: _record(name, cls, fields) for cls, (name, fields) in _OF_CLASSES.items()} | {
-    Settings: _record(
-        "settings",
-        _settings,
-        "rule n_updates batch_size n_chains n_sweeps sampler optimizer learning_rate momentum "
-        "centered l1 l2 smoothing bias_l2 label_weight activations fit_bias decay_power hold",
-    ),
     Trained: _record("trained", Trained, "machine seed chains log_z", mixture="base"),
     csr_array: _record("sparse_matrix", _sparse_matrix, "data indices indptr shape"),
 }
