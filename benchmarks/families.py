@@ -15,6 +15,7 @@ from Bio.PDB import PDBParser
 from common import arguments
 
 import boltzkit
+from boltzkit.fitted.diagnostics import paired_covariances
 from boltzkit.tables.alphabets import PROTEIN
 
 FILES = {
@@ -127,17 +128,29 @@ def likelihood(options, name="RF00379"):
     train, test = boltzkit.split_by_cluster(family(options, name))
     model, cost = fitted(options, train)
     held_out(f"{name}, boltzkit", model, test, cost)
+    samples, owners = model.encode(model.sample(2000)), model._model.schema.place_of_feature
+    pairs = paired_covariances(
+        samples, model.encode(train), owners, boltzkit.sequence_weights(train)
+    )
+    print(f"{name}: covariances of samples and rows correlate by {np.corrcoef(*pairs)[0, 1]:.3f}")
 
 
 def adabm(options):
-    """adabmDCA's PCD at its defaults, scored by our annealing. It takes hours on one thread."""
+    """adabmDCA's PCD, scored by our annealing. Its default sampler and chains cost 18 times more."""
     from adabmDCA.training.api import train_model
 
     train, test = boltzkit.split_by_cluster(family(options, "RF00379"))
     with tempfile.TemporaryDirectory() as folder:
         boltzkit.write(train, path := Path(folder, "train.fasta"))
         began = time.process_time()
-        train_model(path, alphabet="rna", device="cpu", output_dir=folder)
+        train_model(
+            path,
+            alphabet="rna",
+            device="cpu",
+            output_dir=folder,
+            sampler="metropolis",
+            n_chains=2048,
+        )
         cost = f"{time.process_time() - began:.0f} s"
         model = boltzkit.BoltzmannMachine.from_file(next(Path(folder).glob("*params.dat*")), train)
     held_out("RF00379, adabmDCA", model, test, cost)

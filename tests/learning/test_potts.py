@@ -56,9 +56,9 @@ def zero_sum(couplings):
 
 @pytest.mark.parametrize("alphabet", ["-ACGU", "ACGU"])
 def test_it_reaches_the_optimum(alphabet, monkeypatch):
-    defaults = boltzkit.recipes.families.default_settings
+    defaults = boltzkit.recipes.families._for_pseudo_likelihood
     monkeypatch.setattr(
-        "boltzkit.recipes.families.default_settings",
+        "boltzkit.recipes.families._for_pseudo_likelihood",
         lambda *given: defaults(*given[:2], given[2] | {"smoothing": 0.0}),
     )
     (codes, rows), has_gap = related(alphabet), int("-" in alphabet)

@@ -267,11 +267,12 @@ class BoltzmannMachine(Undirected):
     def _train(self, source: Source, run: Run, inputs: Inputs) -> Fitted[Law]:
         schema, chosen = source.rows.schema, self._choices()
         # A checkpoint that the general optimiser wrote is finished by it.
-        began_so = any("ascent.weights" in states[0] for states in run.journal.states.values())
+        saved = (states[0] for states in run.journal.states.values())
+        began_so = any("ascent.weights" in x and "ascent.factors" not in x for x in saved)
         if began_so or self.n_hidden or not families.suits(schema, chosen):
             return super()._train(source, run, inputs)
-        machine = self._starter(source, run.seed)()
-        found = families.fit_potts("Training", machine, chosen, source, run, run.seed)
+        make = self._starter(source, run.seed)
+        found = families.fit_potts("Training", make, chosen, source, run, run.seed)
         return run.result(source, self._body(*found), [found[1]])
 
     def _body(self, trained: Trained, settings: Settings) -> Connected:

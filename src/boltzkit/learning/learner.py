@@ -31,6 +31,7 @@ from .rules.reconstruction import Reconstruction
 from .settings import RECONSTRUCTION_RULES, Settings
 from .steps.ascent import Ascent
 from .steps.edges import EdgeAscent
+from .steps.site_pairs import SitePairAscent
 
 _BYTES_A_CELL = 12  # a state, its field and its mean
 _FEWEST_ROWS_TO_JUDGE = 4  # one row may just be odd
@@ -75,6 +76,12 @@ def _rule(machine: Machine, settings: Settings, data: Data, seed: int) -> Rule:
     return Exact(machine) if settings.rule == "exact" else PseudoLikelihood(machine)
 
 
+def _ascent(machine: Machine, settings: Settings, seed: int) -> Ascent:
+    if isinstance(machine.coupling, Sparse):
+        return EdgeAscent(machine, settings, seed)
+    return (SitePairAscent if settings.l2_by_pair else Ascent)(machine, settings, seed)
+
+
 def _check_room(machine: Machine, settings: Settings) -> None:
     check_room("Training", BYTES_A_WEIGHT * machine.weights.numel(), machine.device)
     rungs = N_RUNGS if settings.sampler == "tempering" else 1
@@ -96,8 +103,7 @@ class MachineLearner:
         self.machine, self.settings = machine, settings
         _check_room(machine, settings)
         self.rule = _rule(machine, settings, data, seed)
-        steps = EdgeAscent if isinstance(machine.coupling, Sparse) else Ascent
-        self.ascent = steps(machine, settings, seed)
+        self.ascent = _ascent(machine, settings, seed)
         self.filler = Filler(machine, data.gaps_a_row, data.n_rows, self.ascent.offsets)
         self._fused, self._graphs = None, Graphs(machine.device, machine.coupling.mark_changed)
         if isinstance(self.rule, Persistent) and fused.suits(machine, settings):

@@ -29,6 +29,7 @@ class Settings:
     l2: float
     smoothing: float = 0.0  # no state is learned as rarer than this share of an even chance
     bias_l2: float = 0.0
+    l2_by_pair: bool = False  # In a Potts model, `l2` is then that of a typical pair of sites.
     label_weight: float = 0.0  # above 0 if the last visible unit is a class label
     activations: Activations = (None, None)
     fit_bias: bool = True

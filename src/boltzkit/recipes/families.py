@@ -1,10 +1,13 @@
-"""Fit a Potts model to a family of sequences by pseudo-likelihood."""
+"""Fit a Potts model to a family of sequences by pseudo-likelihood or by persistent chains."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
-from ..learning.loop import Stage, Trainer
+from ..learning.loop import DivergenceError, Stage, Trainer
 from ..learning.mixture import fit_to_rows
 from ..learning.potts import PottsLearner
 from ..learning.settings import Chosen, Settings
@@ -14,7 +17,9 @@ from ..models.shapes import fix_gauge
 from ..tables.alphabets import GAP
 from ..tables.schema import Schema
 from ..tables.source import Source
-from . import defaults
+from . import defaults, heuristics
+from .penalties import FEWEST_ROWS, Search
+from .tuning import fit_machine
 
 # EVcouplings' penalty is 0.4 on this scale. More predicts the distant members of a family better.
 _L2_A_SITE = 0.6
@@ -26,23 +31,54 @@ _UPDATES_AT_UNIT_L2 = 5
 _TYPICAL_ROWS, _UPDATES_A_MEASURE = 1024, 5
 
 
+# For persistent chains. A pass over the weights is dear, so the updates are few and large.
+_BATCH, _N_CHAINS, _N_SWEEPS, _SLOWING = 512, 256, 6, 2.5
+_FEWEST_CHAIN_UPDATES, _AMPLE_CHAIN_UPDATES, _MOST_CHAIN_UPDATES = 400, 1200, 2000
+_UPDATES_A_ROOT_OF_ROWS, _CHEAP_WEIGHT_UPDATES = 10, 6 * 10**8
+_SHARE_OF_L2 = 1 / 3  # The pseudo-likelihood counts each pair twice, and the search only goes up.
+
+
 def suits(schema: Schema, chosen: Chosen) -> bool:
+    is_by_chains = chosen["rule"] == "pcd" and heuristics.active.site_pair_prior
     return (
         schema.container == "sequences"
-        and chosen["rule"] == "pseudo_likelihood"
+        and (is_by_chains or chosen["rule"] == "pseudo_likelihood")
         and chosen.get("optimizer", "preconditioned") == "preconditioned"
     )
 
 
-def default_settings(machine: Machine, source: Source, chosen: Chosen) -> Settings:
+def _n_clusters(source: Source) -> float:
+    """Weights that add up to about 1 are shares, and say nothing of the number of rows."""
+    weights = source.order.weights
+    return source.effective_rows if weights is None or weights.sum() < 2 else float(weights.sum())
+
+
+def _usual_l2(machine: Machine, n_clusters: float) -> float:
+    return _L2_A_SITE * max(1, machine.units.size - 1) / n_clusters
+
+
+def _for_chains(n_clusters: float, machine: Machine, n_rows: float, chosen: Chosen) -> Settings:
+    """A small machine runs longer than its likelihood needs, to settle its subfamilies' shares."""
+    cheap = min(_CHEAP_WEIGHT_UPDATES / machine.weights.numel(), _AMPLE_CHAIN_UPDATES)
+    wanted = 100 * round(max(_UPDATES_A_ROOT_OF_ROWS * math.sqrt(n_clusters), cheap) / 100)
+    own: Chosen = {
+        "n_updates": min(max(wanted, _FEWEST_CHAIN_UPDATES), _MOST_CHAIN_UPDATES),
+        "batch_size": _BATCH,
+        "n_chains": _N_CHAINS,
+        "n_sweeps": _N_SWEEPS,
+        "learning_rate": defaults.settings(machine, n_rows, chosen).learning_rate / _SLOWING,
+        "l2": _SHARE_OF_L2 * _usual_l2(machine, n_clusters),
+    }
+    return replace(defaults.settings(machine, n_rows, own | chosen), l2_by_pair=True)
+
+
+def _for_pseudo_likelihood(machine: Machine, source: Source, chosen: Chosen) -> Settings:
     """A batch has about a row for each cluster of the family, which leaves little noise."""
-    layer, weights = machine.units, source.order.weights
-    # Weights that add up to about 1 are shares, and say nothing of the number of rows.
-    n_rows = source.effective_rows if weights is None or weights.sum() < 2 else float(weights.sum())
+    layer, n_rows = machine.units, _n_clusters(source)
     wanted = min(source.n_rows, max(_STEADY_BATCH, round(_SPARE_ROWS * n_rows)))
     batch = cast(int, chosen.get("batch_size", min(wanted, _MOST_ROWS, _MOST_CELLS // layer.width)))
     affordable = _MOST_PRODUCTS // (batch * layer.size * layer.width)
-    l2 = cast(float, chosen.get("l2", _L2_A_SITE * max(1, layer.size - 1) / n_rows))
+    l2 = cast(float, chosen.get("l2", _usual_l2(machine, n_rows)))
     # Nesterov's method needs steps in proportion to the root of the condition number.
     needed = max(_FEWEST_UPDATES * wanted / batch, _UPDATES_AT_UNIT_L2 / math.sqrt(l2 + 1e-12))
     n_updates = min(round(needed), affordable, _MOST_UPDATES)
@@ -58,10 +94,30 @@ def default_settings(machine: Machine, source: Source, chosen: Chosen) -> Settin
     return replace(defaults.settings(machine, n_rows, own | chosen), bias_l2=0.0)
 
 
+def _fit_by_chains(
+    name: str, make: Callable[[], Machine], chosen: Chosen, source: Source, trainer: Trainer,
+    seed: int,
+) -> tuple[Trained, Settings]:  # fmt: skip
+    """The usual penalty suits natural families. Sites that hardly interact need a stronger one."""
+    complete = partial(_for_chains, _n_clusters(source))
+    may_search = heuristics.active.l2_search and "l2" not in chosen
+    settings = complete(make(), source.effective_rows, chosen)
+    is_long = settings.n_updates >= _FEWEST_CHAIN_UPDATES
+    if may_search and is_long and min(source.n_rows, source.effective_rows) >= FEWEST_ROWS:
+        with suppress(DivergenceError):  # The fit itself recovers from that, or reports it.
+            l2 = Search(name, make(), settings, source, trainer, seed).stronger_l2()
+            chosen = chosen | {"l2": l2}
+    return fit_machine(name, make, chosen, source, trainer, seed, complete=complete)
+
+
 def fit_potts(
-    name: str, machine: Machine, chosen: Chosen, source: Source, trainer: Trainer, seed: int
-) -> tuple[Trained, Settings]:
-    settings = default_settings(machine, source, chosen)
+    name: str, make: Callable[[], Machine], chosen: Chosen, source: Source, trainer: Trainer,
+    seed: int,
+) -> tuple[Trained, Settings]:  # fmt: skip
+    if chosen["rule"] == "pcd":
+        return _fit_by_chains(name, make, chosen, source, trainer, seed)
+    machine = make()
+    settings = _for_pseudo_likelihood(machine, source, chosen)
     letters = list(source.rows.schema.columns[0].values)
     gap = letters.index(GAP) if GAP in letters and len(letters) > 2 else None
     rows = source.typical(_TYPICAL_ROWS)

@@ -9,6 +9,7 @@ class Heuristics(NamedTuple):
     gap_penalty: bool = True
     collapse_check: bool = True
     warm_start: bool = True
+    site_pair_prior: bool = True
     rebalancing: bool = True
     pruning: bool = True
     revival: bool = True

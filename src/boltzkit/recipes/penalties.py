@@ -22,7 +22,7 @@ from ..models import graphs
 from ..models.machine import Machine
 from . import defaults, heuristics
 
-_FEWEST_ROWS = 100
+FEWEST_ROWS = 100
 _LEAST_WORK = 2**19  # in sweeps of one row; scoring a single trial takes over a third of that
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2_000
 _TRIAL_SHARE, _DEEP_SHARE = 0.18, 0.25  # of the final run's updates
@@ -36,7 +36,7 @@ _GAP_SHARE, _HARMLESS_GAP = 0.2, 1.0
 _MOST_OVERSHOOT = 0.5  # nats, of a short run's log Z
 _LEAST_EFFECT = 0.25  # the deviation of a field over the rows
 _NOISE = 0.1  # nats; a smaller fall may be the estimate's error
-_DEEP_FACTORS, _CLEAR_GAIN = (4, 16, 64), 3 * _NOISE
+_FACTORS, _CLEAR_GAIN = (4, 16, 64), 3 * _NOISE
 _LEAST_WAY, _MOST_HOLD = 1_000, 0.5  # The former counts updates at the full rate.
 _SCORE = attrgetter("score")
 
@@ -64,7 +64,7 @@ def is_worth_searching(machine: Machine, settings: Settings, data: Data) -> bool
     return (
         settings.rule in ("pcd", "exact")
         and not graphs.is_large(machine)
-        and min(data.n_rows, rows) >= _FEWEST_ROWS
+        and min(data.n_rows, rows) >= FEWEST_ROWS
         and rows < defaults.PLENTY * n_inputs
         and defaults.is_full_length(machine, settings, rows)
         and settings.n_updates * settings.batch_size * (10 + n_sweeps) >= _LEAST_WORK
@@ -174,11 +174,20 @@ class Search:
     def deep_l2(self) -> float:
         """L2 silences upper layers, so lower it unless that loses, and raise it reluctantly."""
         best = self._trial(self.start, 0.0, self.usual)
-        weaker = self._trial(self.start, 0.0, self.usual / _DEEP_FACTORS[0])
+        weaker = self._trial(self.start, 0.0, self.usual / _FACTORS[0])
         if weaker.score > best.score - _NOISE:
             return self._penalised(0.0, weaker.l2, self.data).l2
-        for factor in _DEEP_FACTORS:
-            attempt = self._trial(self.start, 0.0, factor * self.usual)
+        return self._raised(best)
+
+    def stronger_l2(self) -> float:
+        """Keep the settings' L2, unless the rows clearly call for more."""
+        l2 = self.settings.l2 * self.data.effective_rows / self.scale**2
+        return self._raised(self._trial(self.start, 0.0, l2))
+
+    def _raised(self, first: _Trial) -> float:
+        best = first
+        for factor in _FACTORS:
+            attempt = self._trial(self.start, 0.0, factor * first.l2)
             if not attempt.score > best.score + _CLEAR_GAIN:
                 break
             best = attempt

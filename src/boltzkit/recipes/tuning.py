@@ -13,25 +13,28 @@ from ..models.machine import Machine
 from . import defaults, heuristics, mode_weights, pruning
 from .penalties import Search, is_worth_searching
 
+Completion = Callable[[Machine, float, Chosen], Settings]  # given the effective number of rows
+
 _RETRIES = 3
 
 
 def fit_machine(
     name: str, make: Callable[[], Machine], chosen: Chosen, data: Data,
     trainer: Trainer, seed: int, search: Splittable | None = None, will_sample: bool = True,
-    may_shrink: bool = False,
+    may_shrink: bool = False, complete: Completion = defaults.settings,
 ) -> tuple[Trained, Settings]:  # fmt: skip
     """Train `make()` on the data. `search` is the same data, if its rows may be held out.
 
     Unless the machine `will_sample`, it needs no mixture. If it `may_shrink`, a full run drops
-    its idle hidden units. Otherwise they are revived.
+    its idle hidden units. Otherwise they are revived. `complete` gives the settings that were not
+    chosen.
     """
     attempt, may_search = 0, heuristics.active.l2_search and not {"l1", "l2"} <= chosen.keys()
     while True:
         machine, label = make(), name + (f", attempt {attempt + 1}" if attempt else "")
         if newton.suits(machine, chosen.get("rule"), data.gaps_a_row is not None):
             chosen = {"optimizer": "newton"} | chosen  # It is cheaper wherever it applies.
-        settings = defaults.settings(machine, data.effective_rows, chosen)
+        settings = complete(machine, data.effective_rows, chosen)
         settings = replace(settings, learning_rate=settings.learning_rate / 4**attempt)
         prunes = may_shrink and pruning.is_due(machine, settings, data)
         try:
