@@ -136,7 +136,7 @@ def likelihood(options, name="RF00379"):
 
 
 def adabm(options):
-    """adabmDCA's PCD, scored by our annealing. Its default sampler and chains cost 18 times more."""
+    """adabmDCA's PCD, scored by our annealing. Its default updates cost 18 times as much."""
     from adabmDCA.training.api import train_model
 
     train, test = boltzkit.split_by_cluster(family(options, "RF00379"))

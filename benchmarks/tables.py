@@ -33,6 +33,10 @@ DROPPED = {"mpg": ["name"], "taxis": ["pickup", "dropoff"]}
 N_ROWS = {"diamonds": 3000, "taxis": 2000, "NMES1988": 2000, "bfi": 1500}
 MOST_ROWS, HIDDEN_SHARE, MOST_BOOSTERS = 3000, 0.2, 25
 SAMPLED = ("concrete", "diamonds", "mpg", "NMES1988", "penguins", "taxis", "titanic", "adult")
+RELATIONS = {
+    "taxis": [("pickup_zone", "pickup_borough"), ("dropoff_zone", "dropoff_borough")],
+    "adult": [("3", "4")],  # education, and its years
+}
 
 
 def table(folder, name):
@@ -124,21 +128,34 @@ def machine(options):
     return boltzkit.BoltzmannMachine(32, **options.parameters)
 
 
-def synthetic(options):
+def _of_half(rows, method, seed):
+    rows = rows.sample(frac=1, random_state=seed)
+    train, rest = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    drawn = method(train, len(rest))
+    return detection(drawn, rest), nearness(drawn, rest, train)
+
+
+def synthetic(options, n_splits=5):
+    methods = {"boltzkit": lambda x, n: machine(options).fit(x).sample(n), "copula": peers.copula}
+    seeds = 100 * options.validation + np.arange(n_splits)
     for name in SAMPLED:
-        rows = shortened(table(options.data, name)).dropna()
-        rows = rows.sample(frac=1, random_state=int(options.validation))
-        train, rest = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-        methods = {
-            "boltzkit": lambda x, n: machine(options).fit(x).sample(n),
-            "copula": peers.copula,
-        }
-        shown = []
+        rows, shown = shortened(table(options.data, name)).dropna(), []
         for who, method in methods.items():
-            drawn, seconds = timed(method, train, len(rest))
-            figures = detection(drawn, rest), nearness(drawn, rest, train), seconds
-            shown.append("{} AUC {:.3f}, distance {:.2f} ({:.1f} s)".format(who, *figures))
+            aucs, distances = np.transpose([_of_half(rows, method, seed) for seed in seeds])
+            distance = f"{distances.mean():.3f} +/- {stats.sem(distances):.3f}"
+            shown.append(f"{who} AUC {aucs.mean():.3f}, distance {distance}")
         print(f"{name}: {'; '.join(shown)}", flush=True)
+
+
+def relations(options, n_samples=5000):
+    """How often samples keep a value that another column decides in every row."""
+    for name, pairs in RELATIONS.items():
+        rows = shortened(table(options.data, name)).dropna()
+        drawn = machine(options).fit(rows).sample(n_samples)
+        for pair in map(list, pairs):
+            known = set(rows[pair].itertuples(index=False))
+            holds = np.mean([x in known for x in drawn[pair].itertuples(index=False)])
+            print(f"{name}, {pair}: holds in {holds:.4f}", flush=True)
 
 
 def quality(options):
@@ -179,7 +196,7 @@ def ratings(options):
     print(f"ratings: RMSE {ours:.3f} ({seconds:.0f} s), by biases {by_biases:.3f}")
 
 
-def pooling(options, n_tables=100, n_rows=300, n_draws=10):
+def pooling(options, n_tables=200, n_rows=300, n_draws=10):
     """Rubin's 95% intervals of a regression, where x and y are missing by the value of z."""
     rng, covered = np.random.default_rng(int(options.validation)), []
     for _ in range(n_tables):
@@ -201,7 +218,7 @@ def pooling(options, n_tables=100, n_rows=300, n_draws=10):
 
 
 def main():
-    others = {x.__name__: x for x in (synthetic, quality, ratings, pooling)}
+    others = {x.__name__: x for x in (synthetic, relations, quality, ratings, pooling)}
     options, results = arguments(__doc__, [*FILES, *BUNDLED, *others]), []
     warnings.simplefilter("ignore", FutureWarning)
     boltzkit.Imputer().fit_transform([[1.5, 2], [np.nan, np.nan], [3, 5], [4, 7]])  # to compile

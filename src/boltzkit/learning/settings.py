@@ -33,5 +33,6 @@ class Settings:
     label_weight: float = 0.0  # above 0 if the last visible unit is a class label
     activations: Activations = (None, None)
     fit_bias: bool = True
+    long_run: int = 1200  # A run of this many updates seeks stray modes more often near its end.
     decay_power: int = 1  # The rate is in proportion to this power of the updates that are left.
     hold: float = 0.0  # the share of the updates that pass before the rate begins to fall

@@ -69,7 +69,9 @@ def _for_chains(n_clusters: float, machine: Machine, n_rows: float, chosen: Chos
         "learning_rate": defaults.settings(machine, n_rows, chosen).learning_rate / _SLOWING,
         "l2": _SHARE_OF_L2 * _usual_l2(machine, n_clusters),
     }
-    return replace(defaults.settings(machine, n_rows, own | chosen), l2_by_pair=True)
+    # A subfamily that is too small to hold a chain would otherwise take over the model.
+    settings = defaults.settings(machine, n_rows, own | chosen)
+    return replace(settings, l2_by_pair=True, long_run=_FEWEST_CHAIN_UPDATES)
 
 
 def _for_pseudo_likelihood(machine: Machine, source: Source, chosen: Chosen) -> Settings:

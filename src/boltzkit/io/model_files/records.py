@@ -90,7 +90,7 @@ _OF_CLASSES: dict[type, tuple[str, str]] = {
         "settings",
         "rule n_updates batch_size n_chains n_sweeps sampler optimizer learning_rate momentum "
         "centered l1 l2 smoothing bias_l2 label_weight activations fit_bias decay_power hold "
-        "l2_by_pair",
+        "l2_by_pair long_run",
     ),
     Estimate: ("estimate", "value stderr kind reliable forward reverse"),
     Machine: ("machine", "layers n_visible coupling bias"),

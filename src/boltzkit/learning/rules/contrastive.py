@@ -133,7 +133,9 @@ class Persistent(Rule):
     def _is_time_to_search(self, number: int) -> bool:
         """A long run searches more often near its end, or a mode could grow back unseen."""
         n_updates = self.settings.n_updates
-        is_late = n_updates >= 3 * _UPDATES_A_SEARCH and 0 < n_updates - number <= _UPDATES_A_SEARCH
+        is_late = (
+            n_updates >= self.settings.long_run and 0 < n_updates - number <= _UPDATES_A_SEARCH
+        )
         return (number + 1) % (_UPDATES_A_LATE_SEARCH if is_late else _UPDATES_A_SEARCH) == 0
 
     @property
