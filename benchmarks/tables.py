@@ -199,13 +199,14 @@ def ratings(options):
 def pooling(options, n_tables=200, n_rows=300, n_draws=10):
     """Rubin's 95% intervals of a regression, where x and y are missing by the value of z."""
     rng, covered = np.random.default_rng(int(options.validation)), []
-    for _ in range(n_tables):
+    for seed in range(n_tables):  # With one seed, all tables would share their draws' luck.
         z, noise, error = rng.standard_normal((3, n_rows))
         x = 0.5 * z + noise
         rows = np.column_stack([z, x, 1 + 0.5 * z + x + error])
         rows[:, 1:][rng.logistic(size=(n_rows, 2)) < np.outer(z, [1, -1]) - 1] = np.nan
         estimates, variances = [], []
-        for filled in boltzkit.Imputer(random_state=0).fit(rows).model_.impute(rows, n_draws):
+        model = boltzkit.Imputer(random_state=seed).fit(rows).model_
+        for filled in model.impute(rows, n_draws):
             design = np.column_stack([np.ones(n_rows), filled[:, :2]])
             estimate, squares = np.linalg.lstsq(design, filled[:, 2])[:2]
             estimates.append(estimate)

@@ -8,8 +8,9 @@ import torch
 
 import boltzkit
 from boltzkit import BoltzmannMachine
+from boltzkit.learning.mixture import fit_to_rows
 from boltzkit.learning.steps.site_pairs import factors_of_pairs
-from boltzkit.recipes import heuristics
+from boltzkit.recipes import heuristics, mode_weights
 
 
 def family(n_rows, seed):
@@ -35,6 +36,22 @@ def test_it_beats_any_even_penalty(monkeypatch):
     for l2 in (0.03, 0.1, 0.3):
         even = BoltzmannMachine(l1=0, l2=l2, n_updates=400, random_state=0).fit(train)
         assert score > even.score(test) + 0.05
+
+
+@pytest.mark.parametrize(("n_inside", "lowest", "highest"), [(0, 0, 0.02), (600, 0.45, 0.75)])
+def test_a_mode_is_lowered_only_if_few_rows_lie_in_it(n_inside, lowest, highest):
+    parameters = 0.2095 * (1 - np.eye(30)), np.full(30, -3.0)
+    machine = BoltzmannMachine.from_parameters(*parameters)._machine
+    rows = torch.tensor(np.random.default_rng(0).random((1000, 30)) < 0.07).float()
+    base, rows[:n_inside] = fit_to_rows(machine, rows, 0), 1
+
+    def share_of_the_mode():
+        model = BoltzmannMachine.from_parameters(parameters[0], machine.bias.numpy())
+        return (model.sample(1000, random_state=0).mean(1) > 0.5).mean()
+
+    assert 0.45 < share_of_the_mode() < 0.75
+    mode_weights.lower_stray_modes(machine, base, rows, 0)
+    assert lowest <= share_of_the_mode() < highest
 
 
 @pytest.mark.parametrize("began_with_the_prior", [True, False])

@@ -8,7 +8,7 @@ from functools import partial
 from typing import cast
 
 from ..learning.loop import DivergenceError, Stage, Trainer
-from ..learning.mixture import fit_to_rows
+from ..learning.mixture import N_ROWS, fit_to_rows
 from ..learning.potts import PottsLearner
 from ..learning.settings import Chosen, Settings
 from ..learning.trained import Trained
@@ -18,6 +18,7 @@ from ..tables.alphabets import GAP
 from ..tables.schema import Schema
 from ..tables.source import Source
 from . import defaults, heuristics
+from .mode_weights import lower_stray_modes
 from .penalties import FEWEST_ROWS, Search
 from .tuning import fit_machine
 
@@ -109,7 +110,11 @@ def _fit_by_chains(
         with suppress(DivergenceError):  # The fit itself recovers from that, or reports it.
             l2 = Search(name, make(), settings, source, trainer, seed).stronger_l2()
             chosen = chosen | {"l2": l2}
-    return fit_machine(name, make, chosen, source, trainer, seed, complete=complete)
+    trained, settings = fit_machine(name, make, chosen, source, trainer, seed, complete=complete)
+    if is_long and heuristics.active.rebalancing and not trainer.is_stopped:
+        lower_stray_modes(trained.machine, trained.find_base(), source.typical(N_ROWS), seed)
+        fix_gauge(trained.machine)
+    return trained, settings
 
 
 def fit_potts(

@@ -20,12 +20,14 @@ from ..models.machine import Machine
 from ..models.mixture import Mixture
 from ..sampling import gibbs
 from ..sampling.annealing import anneal
+from ..sampling.landscape import survey
 
 _CHAINS_A_ROUND = (512, 2048, 2048)  # a quick look, and closer ones only if it finds a fault
 _N_STEPS = 1000
 _MOST_WIDTH = 4096  # of the last layer, whose covariance is inverted
 _DIRECTION_COUNTS = (1, 2, 4, 8)  # more would mostly fit the samples' noise
 _RIDGE = 1e-3
+_N_SURVEYS, _LEAST_STRAY_SHARE, _CLEAR_EXCESS = 4, 0.01, 2
 
 
 def _directions(features: Tensor, memberships: Tensor) -> Tensor:
@@ -96,3 +98,27 @@ def rebalance(machine: Machine, base: Mixture, rows: Tensor, seed: int) -> None:
         if best is None:
             return
         machine.bias.copy_(best.bias)
+
+
+def lower_stray_modes(machine: Machine, base: Mixture, rows: Tensor, seed: int) -> None:
+    """Lower each mode that the mixture lacks, if it has far more mass than rows.
+
+    A cluster that is too small to hold a chain is raised by every update, and `rebalance` cannot
+    see it. Its mass is taken from the biases of the states that set it apart from the other rows.
+    """
+    features = machine.layers[0].features(completed(machine, rows, seed)[:, machine.span(0)])
+    variances, centre = torch.var_mean(features, 0)
+    for attempt in range(_N_SURVEYS):
+        found = survey(machine, base, random.derive(seed, "stray modes", attempt)).mixture
+        shares = found.log_shares[len(base) :].exp()
+        offsets = machine.units.mean(found.fields[len(base) :])[:, : len(centre)] - centre
+        directions = offsets / (variances + _RIDGE)
+        directions /= (directions * offsets).sum(1, keepdim=True)  # A mode lies at 1 along its own.
+        n_inside = ((features - centre) @ directions.T > 0.5).sum(0)
+        wanted = (n_inside + 0.5) / (len(rows) + 1)
+        is_stray = shares > (_CLEAR_EXCESS * wanted).clamp(min=_LEAST_STRAY_SHARE)
+        if not is_stray.any():
+            return
+        log_rest = found.log_shares[: len(base)].logsumexp(0)
+        excess = found.log_shares[len(base) :] - log_rest - wanted.logit()
+        machine.biases[0].sub_(excess[is_stray] @ directions[is_stray])

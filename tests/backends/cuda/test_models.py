@@ -293,6 +293,12 @@ def test_two_gpus_train_over_nccl(tmp_path):
     assert boltzkit.load(tmp_path / "model").score(X[1400:]) > -20
 
 
+def test_a_familys_chains_replay(monkeypatch, quick_kernels):
+    rows = ["".join(row) for row in np.random.default_rng(0).choice(list("ACGU"), (30, 5))]
+    model = BoltzmannMachine(n_chains=8, **BRIEF)
+    assert assert_graphs_change_nothing(monkeypatch, model, rows) >= {"_direction", "_step"}
+
+
 def test_a_family_trains_as_on_the_cpu():
     letters = np.random.default_rng(0).choice(list("-ACGU?"), (60, 6), p=[0.19] * 5 + [0.05])
     rows = ["".join(row) for row in letters]
