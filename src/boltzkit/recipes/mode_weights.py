@@ -27,7 +27,7 @@ _N_STEPS = 1000
 _MOST_WIDTH = 4096  # of the last layer, whose covariance is inverted
 _DIRECTION_COUNTS = (1, 2, 4, 8)  # more would mostly fit the samples' noise
 _RIDGE = 1e-3
-_N_SURVEYS, _LEAST_STRAY_SHARE, _CLEAR_EXCESS = 4, 0.01, 2
+_N_SURVEYS, _LEAST_STRAY_SHARE, _CLEAR_EXCESS = 8, 0.01, 2
 
 
 def _directions(features: Tensor, memberships: Tensor) -> Tensor:
