@@ -31,7 +31,6 @@ _FEWEST_UPDATES, _MOST_UPDATES, _MOST_PRODUCTS = 25, 200, 2**39
 _UPDATES_AT_UNIT_L2 = 5
 _TYPICAL_ROWS, _UPDATES_A_MEASURE = 1024, 5
 
-
 # For persistent chains. A pass over the weights is dear, so the updates are few and large.
 _BATCH, _N_CHAINS, _N_SWEEPS, _SLOWING = 512, 256, 6, 2.5
 _FEWEST_CHAIN_UPDATES, _AMPLE_CHAIN_UPDATES, _MOST_CHAIN_UPDATES = 400, 1200, 2000
@@ -104,13 +103,16 @@ def _fit_by_chains(
     """The usual penalty suits natural families. Sites that hardly interact need a stronger one."""
     complete = partial(_for_chains, _n_clusters(source))
     may_search = heuristics.active.l2_search and "l2" not in chosen
-    settings = complete(make(), source.effective_rows, chosen)
+    start = make()
+    settings = complete(start, source.effective_rows, chosen)
     is_long = settings.n_updates >= _FEWEST_CHAIN_UPDATES
     if may_search and is_long and min(source.n_rows, source.effective_rows) >= FEWEST_ROWS:
         with suppress(DivergenceError):  # The fit itself recovers from that, or reports it.
-            l2 = Search(name, make(), settings, source, trainer, seed).stronger_l2()
+            l2 = Search(name, start, settings, source, trainer, seed).stronger_l2()
             chosen = chosen | {"l2": l2}
-    trained, settings = fit_machine(name, make, chosen, source, trainer, seed, complete=complete)
+    trained, settings = fit_machine(
+        name, start.copy, chosen, source, trainer, seed, complete=complete
+    )
     if is_long and heuristics.active.rebalancing and not trainer.is_stopped:
         lower_stray_modes(trained.machine, trained.find_base(), source.typical(N_ROWS), seed)
         fix_gauge(trained.machine)

@@ -110,15 +110,14 @@ def lower_stray_modes(machine: Machine, base: Mixture, rows: Tensor, seed: int) 
     variances, centre = torch.var_mean(features, 0)
     for attempt in range(_N_SURVEYS):
         found = survey(machine, base, random.derive(seed, "stray modes", attempt)).mixture
-        shares = found.log_shares[len(base) :].exp()
+        of_base, of_modes = found.log_shares.tensor_split([len(base)])
         offsets = machine.units.mean(found.fields[len(base) :])[:, : len(centre)] - centre
         directions = offsets / (variances + _RIDGE)
         directions /= (directions * offsets).sum(1, keepdim=True)  # A mode lies at 1 along its own.
         n_inside = ((features - centre) @ directions.T > 0.5).sum(0)
         wanted = (n_inside + 0.5) / (len(rows) + 1)
-        is_stray = shares > (_CLEAR_EXCESS * wanted).clamp(min=_LEAST_STRAY_SHARE)
+        is_stray = of_modes.exp() > (_CLEAR_EXCESS * wanted).clamp(min=_LEAST_STRAY_SHARE)
         if not is_stray.any():
             return
-        log_rest = found.log_shares[: len(base)].logsumexp(0)
-        excess = found.log_shares[len(base) :] - log_rest - wanted.logit()
+        excess = of_modes - of_base.logsumexp(0) - wanted.logit()
         machine.biases[0].sub_(excess[is_stray] @ directions[is_stray])
