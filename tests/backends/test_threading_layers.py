@@ -28,9 +28,11 @@ def train_from_threads_and_after_a_fork(platform, *missing_layers):
     torch.set_num_threads(2)
     wanted = fitted_weights()
     print(numba.threading_layer(), flush=True)
-    with ThreadPoolExecutor(3) as pool:
-        for weights in pool.map(fitted_weights, range(3)):
-            np.testing.assert_array_equal(weights, wanted)
+    # The pool outlives the fork: an exiting thread may hold a lock of MKL's, which hangs any child
+    # that multiplies in PyTorch.
+    pool = ThreadPoolExecutor(3)
+    for weights in pool.map(fitted_weights, range(3)):
+        np.testing.assert_array_equal(weights, wanted)
     if hasattr(os, "fork"):
         # The child has one thread, so it sums in another order.
         child = multiprocessing.get_context("fork").Process(
@@ -41,6 +43,7 @@ def train_from_threads_and_after_a_fork(platform, *missing_layers):
         child.join(120)
         child.kill()
         assert child.exitcode == 0
+    pool.shutdown()
 
 
 def layer_of(*arguments, **settings):
