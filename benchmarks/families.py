@@ -77,9 +77,9 @@ def known_contacts(options, name):
     return known | known.T
 
 
-def precision(model, known, *counts):
-    i, j = np.triu_indices(len(known), 5)
-    is_true = known[i, j][np.argsort(-model.coupling_scores()[i, j])]
+def precision(model, known, *counts, support=False):
+    pairs = model.contacts(5, support)
+    is_true = known[*(np.searchsorted(model.residue_numbers_, pairs[x]) for x in "ij")]
     return " / ".join(f"{is_true[:count].mean():.3f}" for count in counts)
 
 
@@ -87,7 +87,9 @@ def contacts(options):
     for name in ("1atzA", "Kunitz", "PDZ"):
         known = known_contacts(options, name)
         for who, model, cost in contenders(options, name):
-            shares = precision(model, known, len(known) // 2, len(known))
+            counts = len(known) // 2, len(known)
+            plain, supported = (precision(model, known, *counts, support=x) for x in (False, True))
+            shares = f"{plain}, and with support {supported}"
             print(f"{name}, {who}: true among the top L/2 / L: {shares}; {cost}", flush=True)
 
 
@@ -113,9 +115,8 @@ def planted(options, n_sites=1000, n_rows=5000):
         boltzkit.write(rows, path := Path(folder, "family.fasta"))
         model, cost = fitted(options, boltzkit.read_alignment(path), rule="pseudo_likelihood")
     count = np.triu(known | known.T, 5).sum()
-    print(
-        f"Planted: true among the top {count}: {precision(model, known | known.T, count)}; {cost}"
-    )
+    share = precision(model, known | known.T, count, support=True)
+    print(f"Planted: true among the top {count}: {share}; {cost}")
 
 
 def held_out(who, model, test, cost):

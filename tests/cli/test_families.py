@@ -35,6 +35,8 @@ def test_contacts_and_mutants(run):
     pairs = pd.read_csv("pairs.csv")
     assert (list(pairs), len(pairs), pairs.i[0], pairs.j[0]) == (["i", "j", "score"], 28, 25, 31)
     assert pairs.score.is_monotonic_decreasing
+    run("contacts model -o plain.csv --no-support")
+    assert pd.read_csv("plain.csv").score.sum() < pairs.score.sum()
     names = ["I32A", "K27A", "C25K:H31E", "I32A"]
     pd.DataFrame({"fitness": [1, 2, 3, 4], "mutant": names}).to_csv("scan.csv", index=False)
     Path("bare.txt").write_text("\n".join(names))

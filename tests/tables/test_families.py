@@ -214,3 +214,20 @@ def test_restricted_samples_follow_the_conditional_law(n_sites):
     law = pd.Series(softmax(-model.free_energy(list(states)) / 0.8)).groupby(states.str[:3]).sum()
     counts = pd.Series(drawn).str[:3].value_counts().reindex(law.index, fill_value=0)
     assert chisquare(counts, law / law.sum() * 2000).pvalue > FALSE_ALARM
+
+
+def test_a_pair_gains_from_strong_pairs_beside_it_in_the_chain(tmp_path):
+    """Residue 12 is inserted, so the sites on its two sides are not neighbours."""
+    letters = np.random.default_rng(0).choice(list("ACDE"), (600, 16))
+    for number, (i, j) in enumerate([(1, 14), (2, 13), (5, 10), (6, 11)]):
+        is_tied = np.random.default_rng(number + 1).random(600) < 0.5
+        letters[is_tied, j] = letters[is_tied, i]
+    rows = ["".join([*row[:11], "a", *row[11:]]) for row in letters]
+    (tmp_path / "a.a2m").write_text("".join(f">s{i}\n{row}\n" for i, row in enumerate(rows)))
+    model = BoltzmannMachine(rule="pseudo_likelihood", random_state=0)
+    model.fit(read_alignment(tmp_path / "a.a2m"))
+    plain, supported = (model.contacts(3, x).set_index(["i", "j"]).score for x in (False, True))
+    assert plain[2, 16] == pytest.approx(model.coupling_scores()[1, 14])
+    gain = (supported - plain) / plain.abs()
+    assert min(gain[2, 16], gain[3, 15]) > 0.1 > 0.03 > max(gain[6, 11], gain[7, 13])
+    assert gain.between(0, 1 + 1e-6).all() and not gain[plain[plain < 0].index].any()

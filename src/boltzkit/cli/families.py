@@ -18,8 +18,11 @@ def contacts(
     separation: Annotated[
         int, Option(min=1, help="The least distance along the chain. 5 is usual for contacts.")
     ] = 1,
+    support: Annotated[
+        bool, Option(help="Let a pair gain from strong pairs beside it, which plmc does not do.")
+    ] = True,
 ) -> None:
-    """Write the pairs of residues, the most strongly coupled first: i, j, score.
+    """Write the pairs of residues, the likeliest contact first: i, j, score.
 
     \b
     Example:
@@ -27,7 +30,7 @@ def contacts(
     """
     check_table_output(output, model_path)
     model = load_for("contacts", model_path, "Fit a bm or an rbm.", "rank contacts")
-    boltzkit.write(model.contacts(separation), output)
+    boltzkit.write(model.contacts(separation, support), output)
 
 
 @reads_data

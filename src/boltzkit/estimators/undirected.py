@@ -91,9 +91,13 @@ class Undirected(Density):
         return energies.mutation_scores(self._model, row)
 
     @isolated
-    def contacts(self, separation: int = 1) -> pd.DataFrame:
-        """Pairs of residues at least `separation` apart, best first: `i`, `j` and `score`."""
-        return contacts.ranked(self._model, parameters.whole("separation", separation, 1))
+    def contacts(self, separation: int = 1, support: bool = True) -> pd.DataFrame:
+        """Pairs of residues at least `separation` apart, best first: `i`, `j` and `score`.
+
+        With `support`, a pair of a sequence's sites gains from strong pairs beside it. Without it,
+        the score is the corrected Frobenius norm that plmc and EVcouplings give.
+        """
+        return contacts.ranked(self._model, parameters.whole("separation", separation, 1), support)
 
     @isolated
     def to_torch(self) -> nn.Module:

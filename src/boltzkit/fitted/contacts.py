@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from ..backends import random
@@ -14,6 +15,7 @@ from .machines import Connected, OneMachine, Restricted
 from .model import Fitted
 
 _N_SAMPLES, _N_SWEEPS, _STEP = 256, 200, 0.01
+_N_BESIDE, _LEAST_SEPARATION = 8, 3
 
 
 def _frobenius_norms(schema: Schema, weights: Tensor) -> np.ndarray:
@@ -63,7 +65,19 @@ def _effective_couplings(body: Restricted, seed: int) -> Tensor:
     return (machine.weights * slopes.mean(0)) @ machine.weights.T
 
 
-def ranked(model: Fitted[OneMachine], separation: int) -> pd.DataFrame:
+def _supported(scores: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Add the mean positive score of the eight pairs beside each, but at most its own.
+
+    Stretches of a chain touch in patches, while noise is scattered. The limit keeps a pair with no
+    coupling from rising, and pairs that are close along the chain lend nothing: they always touch.
+    """
+    distances = np.abs(numbers - numbers[:, None])
+    beside, own = sparse.csr_array(distances <= 1), scores.clip(0)
+    lent = own * (distances >= _LEAST_SEPARATION)
+    return np.asarray(scores + np.minimum((beside @ lent @ beside - lent) / _N_BESIDE, own))
+
+
+def ranked(model: Fitted[OneMachine], separation: int, support: bool) -> pd.DataFrame:
     body, schema = model.body, model.schema
     if not isinstance(body, Connected | Restricted):
         raise ValueError(
@@ -77,6 +91,8 @@ def ranked(model: Fitted[OneMachine], separation: int) -> pd.DataFrame:
         couplings = graphs.dense_weights(body.machine)
     numbers = np.array(schema.residue_numbers)
     i, j = np.nonzero(numbers - numbers[:, None] >= separation)
-    scores = coupling_scores(schema, couplings)[i, j]
-    pairs = pd.DataFrame({"i": numbers[i], "j": numbers[j], "score": scores})
+    scores = coupling_scores(schema, couplings)
+    if support and schema.container == "sequences":
+        scores = _supported(scores, numbers)
+    pairs = pd.DataFrame({"i": numbers[i], "j": numbers[j], "score": scores[i, j]})
     return pairs.sort_values("score", ascending=False, kind="stable", ignore_index=True)
