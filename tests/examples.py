@@ -1,6 +1,7 @@
 """Small machines and data sets for the tests."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from boltzkit.models.mixture import Mixture
 from boltzkit.sampling import gibbs
 from boltzkit.units import Binary, Categorical, Layer, Spin
 
+KILLED_COMMAND = Path(__file__).with_name("killed_command.py")
 SHAPES = {
     "binary": [[Binary(4)], [Binary(3)]],
     "mixed": [[Binary(1), Spin(1), Categorical(2, 3)], [Spin(2)]],

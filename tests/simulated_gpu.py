@@ -9,13 +9,13 @@ interpreter. It shows nothing about speed, the order of streams, or races within
 import itertools
 import weakref
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 from triton.runtime.jit import KernelInterface
 
 from boltzkit.backends import devices
@@ -55,12 +55,30 @@ class OnDevice(torch.Tensor):
         return OnDevice, (self.host,)
 
 
+def _mapped(kind, change, tree):
+    """PyTorch's own tree functions would take most of each operation's time."""
+    if isinstance(tree, dict):
+        return {name: _mapped(kind, change, x) for name, x in tree.items()}
+    if isinstance(tree, list | tuple) and not isinstance(tree, torch.Size):
+        return getattr(tree, "_make", type(tree))([_mapped(kind, change, x) for x in tree])
+    return change(tree) if isinstance(tree, kind) else tree
+
+
 def _hosts(tree):
-    return tree_map_only(OnDevice, lambda x: x.host, tree)
+    return _mapped(OnDevice, lambda x: x.host, tree)
 
 
 def _tensors(tree):
-    return [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
+    found = []
+    _mapped(torch.Tensor, found.append, tree)
+    return found
+
+
+@cache
+def _written(operation):
+    """Return the place and the name of each argument that the operation writes to."""
+    parameters = enumerate(operation._schema.arguments)
+    return [(i, x.name) for i, x in parameters if x.alias_info and x.alias_info.is_write]
 
 
 class Stream:
@@ -167,10 +185,8 @@ class _Operations(TorchDispatchMode):
             with torch._C._DisableTorchDispatch():
                 return operation(*args)
         name = operation.overloadpacket.__name__.rstrip("_")
-        parameters = operation._schema.arguments
-        given = dict(zip((x.name for x in parameters), args, strict=False)) | kwargs
         written = _tensors(
-            [given.get(x.name) for x in parameters if x.alias_info and x.alias_info.is_write]
+            [args[i] if i < len(args) else kwargs.get(x) for i, x in _written(operation)]
         )
         leaves_device = target not in (None, DEVICE)
         _check(name, args, tensors, written, leaves_device)
@@ -197,7 +213,7 @@ class _Operations(TorchDispatchMode):
         if leaves_device:
             return result
         is_view = operation.is_view or name == "_unsafe_view"
-        result = tree_map_only(
+        result = _mapped(
             torch.Tensor, lambda x: OnDevice(x, own[0].memory if is_view else None), result
         )
         for x in _tensors(result) if graph and not is_view else ():

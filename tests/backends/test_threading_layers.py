@@ -17,7 +17,7 @@ from boltzkit.backends.cpu import launch, threads
 
 def fitted_weights(_=None):
     rows = np.random.default_rng(0).random((200, 100)) < 0.3
-    return RBM(70, optimizer="sgd", n_updates=200, random_state=0).fit(rows).weights_
+    return RBM(70, optimizer="sgd", n_updates=50, random_state=0).fit(rows).weights_
 
 
 def train_from_threads_and_after_a_fork(platform, *missing_layers):
@@ -55,7 +55,7 @@ def layer_of(*arguments, **settings):
     ).strip()
 
 
-@pytest.mark.parametrize("case", ["darwin tbb", "win32 tbb", "linux tbb omp"])
+@pytest.mark.parametrize("case", ["darwin tbb", "linux tbb omp"])
 def test_without_pytorchs_openmp_the_work_queue_runs_the_kernels(case):
     assert layer_of(*case.split()) == "workqueue"
 

@@ -6,7 +6,6 @@ import os
 import struct
 import subprocess
 import sys
-import time
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from examples import digits, people, with_gaps
+from examples import KILLED_COMMAND, digits, people, with_gaps
 
 import boltzkit
 from boltzkit import cli
@@ -223,12 +222,9 @@ def test_a_usage_error_is_one_line(run):
 
 
 def test_a_killed_run_resumes(run):
-    line = "fit bits.npy --hidden 16 --updates 5000 --l1 0 --l2 0.001 --seed 0 -q -o"
-    with subprocess.Popen([sys.executable, "-m", "boltzkit", *line.split(), "killed"]) as process:
-        while not Path("killed.checkpoint").exists():
-            assert process.poll() is None
-            time.sleep(0.01)
-        process.kill()
+    line = "fit bits.npy --hidden 16 --updates 200 --l1 0 --l2 0.001 --seed 0 -q -o"
+    assert subprocess.call([sys.executable, KILLED_COMMAND, *line.split(), "killed"]) != 0
+    assert Path("killed.checkpoint").exists()
     assert "--resume" in run(f"{line} killed", status=1)
     run(f"{line} killed --resume")
     run(f"{line} whole")

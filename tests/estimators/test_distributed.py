@@ -1,15 +1,13 @@
 """Two Gloo processes on loopback."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
-from examples import digits
+from examples import KILLED_COMMAND, digits
 
 import boltzkit
 
@@ -86,13 +84,11 @@ def test_sharing_needs_a_process_group():
 
 
 def test_a_killed_rank_fails_the_run_and_it_resumes(launch, tmp_path):
-    line = "-m boltzkit fit X.npy -o model --hidden 12 --updates 3000 --l1 0 --l2 0.001 -q"
-    command = line.split()
-    first, second = launch(*command)
-    while not (tmp_path / "model.checkpoint").exists():
-        assert first.poll() is None
-        time.sleep(0.01)
-    second.send_signal(signal.SIGKILL)
+    line = "fit X.npy -o model --hidden 12 --updates 500 --l1 0 --l2 0.001 -q"
+    first, second = launch(KILLED_COMMAND, *line.split())
+    assert second.wait(240) != 0
     assert first.wait(30) != 0
-    assert [process.wait(240) for process in launch(*command, "--resume")] == [0, 0]
+    assert (tmp_path / "model.checkpoint").exists()
+    resumed = launch("-m", "boltzkit", *line.split(), "--resume")
+    assert [process.wait(240) for process in resumed] == [0, 0]
     assert boltzkit.load("model").score(X[1400:]) > -20

@@ -25,6 +25,7 @@ from boltzkit.estimators.run import Run
 from boltzkit.io.model_files import records
 from boltzkit.learning import loop
 from boltzkit.learning.settings import Settings
+from boltzkit.recipes import defaults, penalties
 
 FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parents[1] / f"format_{n}" for n in (1, 2, 3))
 
@@ -275,11 +276,14 @@ def test_a_resumed_run_equals_an_unbroken_one(name, tmp_path, monkeypatch):
 
 def test_a_crash_during_the_search_resumes_from_the_last_interval(tmp_path, monkeypatch):
     X = digits()[0][:150, 16:36]
+    monkeypatch.setattr(defaults, "n_updates", lambda *_: 400)
+    monkeypatch.setattr(penalties, "_LEAST_WORK", 0)
     wanted = RBM(16, n_sweeps=2, random_state=0).fit(X)
+    assert len(set(wanted.history_["stage"])) > 4
     monkeypatch.setattr(run, "_SHORTEST_WAIT", 0.01)
     monkeypatch.setattr(run, "_LONGEST_WAIT", 0.01)
     monkeypatch.setattr(run, "_WAIT_A_SECOND_SAVING", 2)
-    stop_every(monkeypatch, 1300, lambda: 1 / 0)
+    stop_every(monkeypatch, 300, lambda: 1 / 0)
     model, n_stops = fit_with_stops(
         RBM(16, n_sweeps=2, random_state=0, checkpoint=tmp_path / "run"), X, None, ZeroDivisionError
     )

@@ -9,6 +9,7 @@ import pytest
 from examples import MODELS, outputs, people, task, with_gaps
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.base import clone
 
 from boltzkit import DBM, DBN, RBM, BoltzmannMachine, DBNAutoencoder
 
@@ -116,7 +117,9 @@ def test_an_array_and_a_frame_agree(name, data):
     table = with_gaps(data.draw(tables(name))[:60], data.draw(st.sampled_from([0, 0.1])))
     table = table.assign(empty=np.nan) if data.draw(st.booleans()) else table
     array, y = table.to_numpy(), np.arange(60) % 2
-    of_frame, of_array = (MODELS[name]().fit(X, y) for X in (table, array))
+    model = MODELS[name]()
+    model.set_params(**{x: 10 for x in model.get_params() if x.endswith("updates")})
+    of_frame, of_array = (clone(model).fit(X, y) for X in (table, array))
     assert [*of_frame.column_types_.values()] == [*of_array.column_types_.values()]
     np.testing.assert_array_equal(outputs(of_frame, table[:5]), outputs(of_array, array[:5]))
     np.testing.assert_array_equal(of_frame.impute(table), of_array.impute(array))

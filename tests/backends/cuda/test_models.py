@@ -58,6 +58,8 @@ def quick_kernels(monkeypatch):
         monkeypatch.setattr(f"boltzkit.sampling.conditional.{name}", 8)
     for name in ("_WARM_SWEEPS", "_COLD_SWEEPS"):
         monkeypatch.setattr(f"boltzkit.learning.gaps.{name}", 2)
+    for name in ("_SCREENING", "_WEIGHING"):
+        monkeypatch.setattr(f"boltzkit.sampling.landscape.{name}", (8, 16))
     monkeypatch.setattr("boltzkit.learning.mixture._ITERATIONS", 2)
     monkeypatch.setattr("boltzkit.backends.cuda.sweeps.Sweeper", Sweeper)
     monkeypatch.setattr("boltzkit.backends.cuda.random.uniform", uniform)
