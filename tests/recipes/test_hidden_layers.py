@@ -40,6 +40,16 @@ def test_a_given_size_is_put_to_use_at_little_cost(hidden, monkeypatch):
     assert revived.score(BITS) > model.score(BITS) - 0.05
 
 
+@pytest.mark.parametrize("hidden", ["binary", "spin"])
+def test_many_revived_units_do_not_make_real_columns_run_away(hidden):
+    rows = np.random.default_rng(0).normal(3, 2, (2600, 2))
+    settings = {"n_updates": 600, "n_sweeps": 2, "l1": 0, "l2": 0.002, "random_state": 0}
+    model = RBM(256, hidden=hidden, **settings).fit(rows[:600])
+    assert set(model.history_["stage"]) == {"Training"}
+    assert (model.transform(rows).std(0) > 0.01).all()
+    assert model.score(rows[600:]) > -np.log(2 * np.pi * np.e * 4) - 0.15
+
+
 def test_the_final_run_is_spared_the_units_that_l1_silenced():
     """Columns that are tied in pairs suit L1, and need only a unit for each pair."""
     rng, sizes = np.random.default_rng(0), {}

@@ -22,6 +22,12 @@ _LEAST_RANGE = 0.5  # A unit that answers a few rows strongly is in use, whateve
 _N_ITERATIONS = 8
 
 
+def _echo(weights: Tensor, fields: Tensor, scale: int) -> Tensor:
+    """Return sum_j W_ij^2 Var(h_j | v), by which hidden units lower each input's precision."""
+    on = torch.sigmoid(scale * fields)
+    return weights.square() @ (scale**2 * on * (1 - on)).mean(0)
+
+
 class Revival:
     """For the binary or spin hidden layers of an RBM or a DBM.
 
@@ -77,4 +83,11 @@ class Revival:
         shift = shift.clamp(-_MOST_SHIFT, _MOST_SHIFT)
         machine.biases[1 - i % 2][places[i + 1]] += shift - below.mean(0) @ step
         machine.biases[i % 2][places[i]] -= step @ means.mean(0)
+        before = _echo(weights, fields, scale)
         weights += step
+        if i == 0 and (real := machine.visible.quadratic) is not None:
+            # Real units would spread without end under that echo, unless their precision meets it.
+            after = _echo(weights, fields + shift + (below - below.mean(0)) @ step, scale)
+            rise = (after - before)[real.columns].clamp(min=0)
+            real.block.parameters["precision"].add_(rise)
+            machine.bias[real.columns] += rise * below.mean(0)[real.columns]
