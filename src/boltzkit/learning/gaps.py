@@ -54,23 +54,26 @@ class Filler:
             return batch.rows
         if self.is_deep:
             return self._graphs.run(self._by_mean_field, batch.rows, batch.counters)
-        if self.starts is None and batch.rows.is_cpu and not self.machine.n_latent:
-            return self._only_gappy_rows(batch.rows, batch.counters)
-        if self.starts is None:
-            return self._graphs.run(self._by_sweeps, batch.rows, batch.counters, None, None)
-        # A row may stand twice in a batch, and PyTorch leaves open which write would win.
-        is_first = np.zeros((len(batch.numbers), 1), bool)
-        is_first[np.unique(batch.numbers, return_index=True)[1]] = True
-        arrays = self.starts[batch.numbers, None], is_first
-        starts, keeps = (upload(torch.from_numpy(x), self.machine.device) for x in arrays)
-        return self._graphs.run(self._by_sweeps, batch.rows, batch.counters, starts, keeps)
+        rows, counters, starts, keeps = batch.rows, batch.counters, None, None
+        if self.starts is not None:
+            # A row may stand twice in a batch, and PyTorch leaves open which write would win.
+            is_first = np.zeros((len(batch.numbers), 1), bool)
+            is_first[np.unique(batch.numbers, return_index=True)[1]] = True
+            arrays = self.starts[batch.numbers, None], is_first
+            starts, keeps = (upload(torch.from_numpy(x), self.machine.device) for x in arrays)
+        if rows.is_cpu and not self.machine.n_latent:
+            return self._only_gappy_rows(rows, counters, starts, keeps)
+        return self._graphs.run(self._by_sweeps, rows, counters, starts, keeps)
 
-    def _only_gappy_rows(self, rows: Tensor, counters: Tensor) -> Tensor:
+    def _only_gappy_rows(
+        self, rows: Tensor, counters: Tensor, starts: Tensor | None, keeps: Tensor | None
+    ) -> Tensor:
         """Give the same result as sweeping all rows, which a GPU does to keep its shapes fixed."""
         is_swept, filled = rows.isnan().any(1), rows.clone()
         is_swept[0] = True  # Its stream shows how far all must move on.
         own = counters[is_swept]
-        filled[is_swept] = self._by_sweeps(rows[is_swept], own, None, None)
+        starts, keeps = (None if x is None else x[is_swept] for x in (starts, keeps))
+        filled[is_swept] = self._by_sweeps(rows[is_swept], own, starts, keeps)
         counters += own[0] - counters[0]
         return filled
 

@@ -20,6 +20,7 @@ from ..likelihood import partition
 from ..likelihood.marginal import log_marginals
 from ..models import graphs
 from ..models.machine import Machine
+from ..sampling.conditional import Conditional, Maps
 from . import defaults, heuristics
 
 FEWEST_ROWS = 100
@@ -81,7 +82,9 @@ def held_out_score(trained: Trained, held_out: torch.Tensor, seen: torch.Tensor)
     log_z = partition.exact(machine, most=2**12) or partition.annealed(
         machine, trained.find_base(), trained.chains, trained.seed, _SCORING_STEPS, n_chains=64
     )
-    found = (log_marginals(trained.conditional, rows, is_quick=True) for rows in (held_out, seen))
+    # The mixture covers the rows' own modes. A survey for others would cost as much as a trial.
+    conditional = Conditional(machine, lambda: Maps(trained.find_base()), trained.seed)
+    found = (log_marginals(conditional, rows, is_quick=True) for rows in (held_out, seen))
     new, old = (float(marginals.values.mean()) for marginals in found)
     gap = max(0, old - new - _HARMLESS_GAP) if heuristics.active.gap_penalty else 0
     # Short annealing runs err in opposite directions, but one that missed a mode is far too low.
