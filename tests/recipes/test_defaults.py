@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from examples import digits
 from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
 from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
@@ -134,6 +135,14 @@ def test_far_clusters_get_their_shares():
     given = dict(enumerate(patterns[3, :30]))
     assert (joint(model.sample(200, given)).argmax(1) == 3).mean() > 0.95
     assert model.diagnose(rows[:3000], n_samples=200).mixing_time == np.inf
+
+
+def test_clusters_of_numbers_outlive_the_search():
+    rng, centres = np.random.default_rng(0), np.array([[0, 0], [5, 0], [0, 5]])
+    rows = centres[rng.choice(3, 2200)] + rng.normal(size=(2200, 2))
+    train, test = rows[:200], rows[200:]
+    truth = logsumexp([multivariate_normal(x).logpdf(test) for x in centres], 0).mean() - np.log(3)
+    assert RBM(random_state=0).fit(train).score(test) > truth - 0.15
 
 
 def test_missing_is_not_half():

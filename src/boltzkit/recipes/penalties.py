@@ -30,6 +30,9 @@ _TRIAL_SHARE, _DEEP_SHARE = 0.18, 0.25  # of the final run's updates
 _MOST_ROWS, _MOST_CHAINS, _SCORING_STEPS = 128, 64, 500
 # Penalties times the number of rows, in the order in which they are tried.
 _L2_PATH = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
+# Over real columns, a strong start leaves only the few units that a normal law needs. The others
+# never return, since no covariance is left for them to explain.
+_REAL_STARTS = 1.0, 10.0, 100.0
 # A stronger L1 looks good in a trial, since it acts sooner, but it silences units for good.
 # So the strongest is tried only where the score falls steeply, by these nats, from first to second.
 _L1_PATH, _STRONGEST_L1, _STEEP_FALL = (4.5, 2.0, 0.9), 10.0, 2.0
@@ -110,6 +113,8 @@ class Search:
         self.name, self.start, self.settings, self.data = name, start, settings, data
         self.trainer, self.seed = trainer, random.derive(seed, "search")
         self.scale = defaults.weight_scale(start)
+        real = start.visible.quadratic
+        self.real_share = real.block.size / start.visible.width if real else 0
         usual = defaults.settings(start, data.effective_rows, {"rule": settings.rule})
         self.usual = usual.l2 * data.effective_rows / self.scale**2
         self.kept, held_out = data.split(min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * data.n_rows)))
@@ -141,11 +146,22 @@ class Search:
             return _Trial(-math.inf, self.start, l1, l2)
         return _Trial(score, learner.machine, l1, l2)
 
-    def _weakening(self) -> Iterator[_Trial]:
+    def _weakening(self, strongest: float) -> Iterator[_Trial]:
         machine, is_tiny = self.start, self.usual < 0.9 * _L2_PATH[-1]
-        for l2 in (*_L2_PATH, *([self.usual] if is_tiny else [])):
+        for l2 in (*_L2_PATH[_L2_PATH.index(strongest) :], *([self.usual] if is_tiny else [])):
             yield (result := self._trial(machine, 0.0, l2, _TRIAL_SHARE))
             machine = result.machine
+
+    def _best_l2(self) -> _Trial:
+        """Walk down from the mildest start, unless a stronger one clearly gains."""
+        path, *stronger = map(self._weakening, _REAL_STARTS if self.real_share else _L2_PATH[:1])
+        first = next(path)
+        for other in stronger:
+            if not (attempt := next(other)).score > first.score + _CLEAR_GAIN:
+                break
+            first, path = attempt, other
+        best = _walk(first, path)
+        return self._raised(best, _TRIAL_SHARE) if best.l2 == _L2_PATH[0] else best
 
     def _best_l1(self, start: Machine, is_given: bool) -> _Trial:
         sparse = partial(self._trial, start, l2=_L2_PATH[-1], share=_TRIAL_SHARE)
@@ -162,9 +178,9 @@ class Search:
         L2 weakens over a series of short runs until the held-out likelihood falls. L1 is then
         tried in its place, from the best of them: from scratch it would hold the weights at zero.
         """
-        path, asked = self._weakening(), self.settings
-        best = _walk(next(path), path)
-        forbids_l1 = "l1" in given and not asked.l1
+        best, asked = self._best_l2(), self.settings
+        # L1 silences the units that real columns need for more than their covariances.
+        forbids_l1 = not asked.l1 if "l1" in given else self.real_share >= 0.5
         has_l2 = "l2" in given and asked.l2 > self._penalised(0.0, _L2_PATH[-1], self.data).l2
         if heuristics.active.l1_trials and not (forbids_l1 or has_l2):
             best = max(best, self._best_l1(best.machine, "l1" in given), key=_SCORE)
@@ -180,21 +196,21 @@ class Search:
         weaker = self._trial(self.start, 0.0, self.usual / _FACTORS[0])
         if weaker.score > best.score - _NOISE:
             return self._penalised(0.0, weaker.l2, self.data).l2
-        return self._raised(best)
+        return self._penalised(0.0, self._raised(best).l2, self.data).l2
 
     def stronger_l2(self) -> float:
         """Keep the settings' L2, unless the rows clearly call for more."""
         l2 = self.settings.l2 * self.data.effective_rows / self.scale**2
-        return self._raised(self._trial(self.start, 0.0, l2))
+        return self._penalised(0.0, self._raised(self._trial(self.start, 0.0, l2)).l2, self.data).l2
 
-    def _raised(self, first: _Trial) -> float:
+    def _raised(self, first: _Trial, share: float = _DEEP_SHARE) -> _Trial:
         best = first
         for factor in _FACTORS:
-            attempt = self._trial(self.start, 0.0, factor * first.l2)
+            attempt = self._trial(self.start, 0.0, factor * first.l2, share)
             if not attempt.score > best.score + _CLEAR_GAIN:
                 break
             best = attempt
-        return self._penalised(0.0, best.l2, self.data).l2
+        return best
 
 
 def _settling(settings: Settings) -> Settings:
