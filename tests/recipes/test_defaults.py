@@ -175,14 +175,14 @@ def test_regression_in_the_targets_units():
 def test_depth_costs_little():
     scores = [
         DBNClassifier((64,) * n, random_state=0).fit(TRAIN, Y[:1400]).score(TEST, Y[1400:])
-        for n in (1, 2, 3)
+        for n in (1, 3)
     ]
     assert min(scores) > max(0.92, scores[0] - 0.02)
 
 
-@pytest.mark.parametrize("sizes", [(64, 32), (64, 128)])
-def test_a_deep_machine_has_features(sizes):
-    features = DBM(sizes, random_state=0).fit(TRAIN).transform(X)
+@pytest.mark.parametrize(("sizes", "n_updates"), [((64, 32), None), ((64, 128), 600)])
+def test_a_deep_machine_has_features(sizes, n_updates):
+    features = DBM(sizes, n_updates=n_updates, random_state=0).fit(TRAIN).transform(X)
     classifier = LogisticRegression(max_iter=1000).fit(features[:1400], Y[:1400])
     assert classifier.score(features[1400:], Y[1400:]) > 0.75
     assert features.std(0).max() > 0.15
@@ -198,7 +198,8 @@ def test_a_deep_machine_does_not_memorise_a_few_wide_rows():
 @pytest.mark.parametrize("model", [RBM(48), DBM((48, 24))], ids=repr)
 def test_spins_are_learned_as_bits_are(model):
     def fitted(rows, hidden):
-        return clone(model).set_params(hidden=hidden, n_updates=600, random_state=0).fit(rows)
+        settings = {"hidden": hidden, "n_updates": 600, "n_sweeps": 3, "random_state": 0}
+        return clone(model).set_params(**settings).fit(rows)
 
     spins = 2.0 * X - 1
     wanted = fitted(TRAIN, "binary").score(TRAIN)

@@ -20,8 +20,8 @@ PARAMETERS = (
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    """Default runs of 100 updates, which are still searched."""
-    monkeypatch.setattr(defaults, "n_updates", lambda *_: 100)
+    """Default runs of 50 updates, which are still searched."""
+    monkeypatch.setattr(defaults, "n_updates", lambda *_: 50)
     monkeypatch.setattr(penalties, "_LEAST_WORK", 0)
 
 

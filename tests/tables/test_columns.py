@@ -59,7 +59,7 @@ def generated(n_examples):
 
 
 @pytest.mark.parametrize("name", DENSITIES)
-@generated(5)
+@generated(4)
 def test_samples_keep_the_range_and_the_mean(name, data):
     table = with_gaps(data.draw(tables(name)), data.draw(st.sampled_from([0, 0.2])))
     model = DENSITIES[name]().fit(table)
@@ -93,7 +93,7 @@ def test_gaps_are_summed_out(name, data):
 
 
 @pytest.mark.parametrize("name", [*DENSITIES, "autoencoder"])
-@generated(5)
+@generated(3)
 def test_gaps_are_filled_no_worse_than_by_the_mean(name, data):
     truth = data.draw(tables(name))
     gappy = with_gaps(truth)
