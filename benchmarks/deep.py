@@ -40,10 +40,10 @@ CASES = {
     "generative": lambda options: error(options, "wake_sleep", label_weight=1),
     "autoencoder": autoencoder,
     "dbn": lambda options: bound(
-        options, DBN, hidden_sizes=(500, 2000), n_updates=4000, n_sweeps=5
+        options, DBN, hidden_sizes=(500, 2000), n_updates=12_000, n_sweeps=5
     ),
     "dbm": lambda options: bound(
-        options, DBM, hidden_sizes=(500, 1000), n_updates=4000, n_sweeps=5
+        options, DBM, hidden_sizes=(500, 1000), n_updates=16_000, n_sweeps=5
     ),
 }
 
