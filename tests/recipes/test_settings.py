@@ -38,6 +38,16 @@ def has_searched(model):
 
 
 @pytest.mark.usefixtures("short_runs")
+def test_a_penalty_that_is_tried_from_two_starts_is_scored_twice(monkeypatch):
+    scores = iter([0, 1, 0, 2, 3, 0])  # for the starts at 1, 10 and 100, and then 3, 1 and 0.3
+    monkeypatch.setattr(penalties, "held_out_score", lambda *_: next(scores))
+    monkeypatch.setattr(penalties, "_has_collapsed", lambda *_: False)
+    model = fitted(RBM(8), np.random.default_rng(0).normal(size=(200, 3)))
+    assert model.settings_.l2 == pytest.approx(1 / 200)
+    assert next(scores, None) is None
+
+
+@pytest.mark.usefixtures("short_runs")
 @pytest.mark.parametrize(
     ("model", "rows"),
     [

@@ -112,7 +112,7 @@ class Search:
     ) -> None:  # fmt: skip
         self.name, self.start, self.settings, self.data = name, start, settings, data
         self.trainer, self.seed = trainer, random.derive(seed, "search")
-        self.scale = defaults.weight_scale(start)
+        self.scale, self._labels = defaults.weight_scale(start), set[str]()
         real = start.visible.quadratic
         self.real_share = real.block.size / start.visible.width if real else 0
         usual = defaults.settings(start, data.effective_rows, {"rule": settings.rule})
@@ -127,6 +127,9 @@ class Search:
     def _trial(self, machine: Machine, l1: float, l2: float, share: float = _DEEP_SHARE) -> _Trial:
         full = self._penalised(l1, l2, self.data)
         label = f"{self.name}, trying l1={full.l1:.2g} l2={full.l2:.2g}"
+        while label in self._labels:  # Checkpoints know a trial by its label.
+            label += " again"
+        self._labels.add(label)
         short = replace(
             self._penalised(l1, l2, self.kept),
             n_updates=math.ceil(full.n_updates * share),
