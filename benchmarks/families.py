@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import resource
 import subprocess
 import tempfile
@@ -49,8 +50,12 @@ def plmc(options, name, n_sites):
         settings += " -f BLAT_ECOLX" if name == "TEM-1" else ""
         command = [options.plmc, "-o", model, *settings.split(), text]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            usage = os.wait4(process.pid, 0)[2]
-        cost = f"{usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss / 2**20:.2f} GB"
+            # The peak that wait4 gives would be this process's, which a child inherits.
+            status, peaks = Path(f"/proc/{process.pid}/status"), []
+            while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+                peaks += re.findall(r"VmHWM:\s*(\d+)", status.read_text())
+                time.sleep(0.2)
+        cost = f"{ended[2].ru_utime + ended[2].ru_stime:.1f} s, {int(peaks[-1]) / 2**20:.2f} GB"
         return boltzkit.BoltzmannMachine.from_file(model), cost
 
 
