@@ -83,11 +83,10 @@ class Revival:
         shift = shift.clamp(-_MOST_SHIFT, _MOST_SHIFT)
         machine.biases[1 - i % 2][places[i + 1]] += shift - below.mean(0) @ step
         machine.biases[i % 2][places[i]] -= step @ means.mean(0)
-        before = _echo(weights, fields, scale)
-        weights += step
         if i == 0 and (real := machine.visible.quadratic) is not None:
             # Real units would spread without end under that echo, unless their precision meets it.
-            after = _echo(weights, fields + shift + (below - below.mean(0)) @ step, scale)
-            rise = (after - before)[real.columns].clamp(min=0)
+            after = _echo(weights + step, fields + shift + (below - below.mean(0)) @ step, scale)
+            rise = (after - _echo(weights, fields, scale))[real.columns].clamp(min=0)
             real.block.parameters["precision"].add_(rise)
             machine.bias[real.columns] += rise * below.mean(0)[real.columns]
+        weights += step

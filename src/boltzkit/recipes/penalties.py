@@ -124,6 +124,9 @@ class Search:
         l1, l2 = l1 * self.scale, l2 * self.scale**2
         return replace(self.settings, l1=l1 / data.effective_rows, l2=l2 / data.effective_rows)
 
+    def _as_setting(self, l2: float) -> float:
+        return self._penalised(0.0, l2, self.data).l2
+
     def _trial(self, machine: Machine, l1: float, l2: float, share: float = _DEEP_SHARE) -> _Trial:
         full = self._penalised(l1, l2, self.data)
         label = f"{self.name}, trying l1={full.l1:.2g} l2={full.l2:.2g}"
@@ -157,13 +160,11 @@ class Search:
 
     def _best_l2(self) -> _Trial:
         """Walk down from the mildest start, unless a stronger one clearly gains."""
-        path, *stronger = map(self._weakening, _REAL_STARTS if self.real_share else _L2_PATH[:1])
-        first = next(path)
-        for other in stronger:
-            if not (attempt := next(other)).score > first.score + _CLEAR_GAIN:
-                break
-            first, path = attempt, other
-        best = _walk(first, path)
+        starts = _REAL_STARTS if self.real_share else _L2_PATH[:1]
+        paths = {l2: self._weakening(l2) for l2 in starts}
+        firsts = (next(path) for path in paths.values())
+        first = _climb(next(firsts), firsts)
+        best = _walk(first, paths[first.l2])
         return self._raised(best, _TRIAL_SHARE) if best.l2 == _L2_PATH[0] else best
 
     def _best_l1(self, start: Machine, is_given: bool) -> _Trial:
@@ -184,7 +185,7 @@ class Search:
         best, asked = self._best_l2(), self.settings
         # L1 silences the units that real columns need for more than their covariances.
         forbids_l1 = not asked.l1 if "l1" in given else self.real_share >= 0.5
-        has_l2 = "l2" in given and asked.l2 > self._penalised(0.0, _L2_PATH[-1], self.data).l2
+        has_l2 = "l2" in given and asked.l2 > self._as_setting(_L2_PATH[-1])
         if heuristics.active.l1_trials and not (forbids_l1 or has_l2):
             best = max(best, self._best_l1(best.machine, "l1" in given), key=_SCORE)
         found = self._penalised(best.l1, best.l2, self.data)
@@ -198,22 +199,17 @@ class Search:
         best = self._trial(self.start, 0.0, self.usual)
         weaker = self._trial(self.start, 0.0, self.usual / _FACTORS[0])
         if weaker.score > best.score - _NOISE:
-            return self._penalised(0.0, weaker.l2, self.data).l2
-        return self._penalised(0.0, self._raised(best).l2, self.data).l2
+            return self._as_setting(weaker.l2)
+        return self._as_setting(self._raised(best).l2)
 
     def stronger_l2(self) -> float:
         """Keep the settings' L2, unless the rows clearly call for more."""
         l2 = self.settings.l2 * self.data.effective_rows / self.scale**2
-        return self._penalised(0.0, self._raised(self._trial(self.start, 0.0, l2)).l2, self.data).l2
+        return self._as_setting(self._raised(self._trial(self.start, 0.0, l2)).l2)
 
     def _raised(self, first: _Trial, share: float = _DEEP_SHARE) -> _Trial:
-        best = first
-        for factor in _FACTORS:
-            attempt = self._trial(self.start, 0.0, factor * first.l2, share)
-            if not attempt.score > best.score + _CLEAR_GAIN:
-                break
-            best = attempt
-        return best
+        stronger = (self._trial(self.start, 0.0, x * first.l2, share) for x in _FACTORS)
+        return _climb(first, stronger)
 
 
 def _settling(settings: Settings) -> Settings:
@@ -224,6 +220,15 @@ def _settling(settings: Settings) -> Settings:
     """
     hold = min(max((3 * _LEAST_WAY / settings.n_updates - 1) / 2, 0.0), _MOST_HOLD)
     return replace(settings, decay_power=max(2, settings.decay_power), hold=hold)
+
+
+def _climb(best: _Trial, attempts: Iterator[_Trial]) -> _Trial:
+    """Return the last trial before the first that does not clearly gain."""
+    for attempt in attempts:
+        if not attempt.score > best.score + _CLEAR_GAIN:
+            break
+        best = attempt
+    return best
 
 
 def _walk(best: _Trial, attempts: Iterator[_Trial]) -> _Trial:
